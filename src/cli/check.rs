@@ -1,0 +1,89 @@
+//! `submeter check`
+
+use std::io::Write;
+
+use super::findings::{self, Finding};
+use super::{CliError, Target, block_on};
+use crate::ledger::{LedgerError, Reader};
+use crate::sensor::Source;
+use crate::service::Energy;
+use crate::telemetry::Destination;
+use crate::upstream::{Status, Upstream, UpstreamSettings};
+use crate::wire::ServerKind;
+
+/// Fails if `serve` would not start, or would find its server or sensor down.
+pub fn run(target: Target, out: &mut dyn Write) -> Result<(), CliError> {
+    let config = target.load()?;
+    let (data_dir, spans) = (config.data_dir()?, Destination::from_environment()?);
+    let (mut found, mut faults) = (Vec::new(), Vec::new());
+    let note = |topic, text| Finding { topic, text, is_warning: false };
+
+    if config.upstreams.is_empty() {
+        found.push(note("server", "none is named; pass --upstream URL to check one".to_owned()));
+    }
+    for settings in &config.upstreams {
+        let status = block_on(async { Ok(Upstream::new(settings)?.probe(None).await) })?;
+        faults.extend(
+            matches!(status, Status::NotReady(_) | Status::Silent).then(|| format!("{} is not ready", settings.url)),
+        );
+        found.extend(describe(settings, status).into_iter().map(|text| note("server", text)));
+    }
+
+    let mut energy = Energy::new(Source::open(&config.energy)?, &config);
+    found.extend(findings::energy(&energy, &config));
+    match energy.source.watts_now() {
+        Ok(devices) => {
+            found.extend(devices.into_iter().map(|(id, watts)| note("energy", format!("{id} draws {watts:.0} W now"))))
+        }
+        Err(error) => faults.push(format!("the sensor gives no reading: {error}")),
+    }
+    found.extend(findings::rates(&config).chain([findings::spans(spans.as_ref())]));
+    match Reader::open(&data_dir) {
+        Ok(_) => found.push(note("ledger", data_dir.display().to_string())),
+        Err(LedgerError::Missing(_)) => found.push(note("ledger", format!("{} (not made yet)", data_dir.display()))),
+        Err(error) => faults.push(error.to_string()),
+    }
+
+    let mut previous = "";
+    for Finding { topic, text, .. } in &found {
+        let label = if std::mem::replace(&mut previous, topic) == *topic { "" } else { topic };
+        writeln!(out, "{label:13}{}", text.replace(char::is_control, " "))?;
+    }
+    if faults.is_empty() { Ok(()) } else { Err(CliError::Failed(faults.join("; "))) }
+}
+
+fn describe(settings: &UpstreamSettings, status: Status) -> Vec<String> {
+    let url = &settings.url;
+    match status {
+        Status::NotReady(reason) => vec![
+            format!("{url} is not ready: {reason}"),
+            "start it, or correct the URL; `serve` would wait for it".to_owned(),
+        ],
+        Status::Silent => vec![format!("{url} takes connections, but does not answer GET /v1/models")],
+        Status::Locked => {
+            vec![format!("{url} wants an API key; clients' keys are passed on, or set api_key_env to use one for all")]
+        }
+        Status::Ready(listing) => {
+            let models =
+                if listing.models.is_empty() { "no model that it lists".to_owned() } else { listing.models.join(", ") };
+            vec![format!("{url} is {}, serving {models}", listing.kind), advice(listing.kind).to_owned()]
+        }
+    }
+}
+
+fn advice(kind: ServerKind) -> &'static str {
+    match kind {
+        ServerKind::Vllm => {
+            "counts are exact; start it with --enable-prompt-tokens-details for cached counts, and --enable-per-request-metrics to time unstreamed requests"
+        }
+        ServerKind::Sglang => "counts are exact; start it with --enable-cache-report for cached counts",
+        ServerKind::LlamaCpp | ServerKind::TensorRtLlm => "counts are exact, cached and cancelled ones too",
+        ServerKind::Dynamo | ServerKind::Tei => "counts are exact",
+        ServerKind::Ollama | ServerKind::Tgi => {
+            "counts are exact when a request completes, and estimated when it is cancelled; it has no cached counts"
+        }
+        ServerKind::Unknown => {
+            "it is asked for final usage only; if it is a known server behind a gateway, set kind in [[upstreams]]"
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! `submeter demo`
+
+use std::io::Write;
+use std::path::Path;
+
+use jiff::tz::TimeZone;
+use tracing_subscriber::filter::LevelFilter;
+
+use super::serve::{StopSignals, log_to_stderr};
+use super::{CliError, block_on, findings};
+use crate::config::Config;
+use crate::demo::{Simulator, send_traffic};
+use crate::ledger::{Filter, Reader};
+use crate::receipt::Receipt;
+use crate::report::{Dimension, Format, Report, rounded, table};
+use crate::service::{Energy, Service};
+use crate::setting::Address;
+
+const SETTINGS: &str = r#"
+instance = "demo"
+site = { region = "FR", pue = 1.4 }
+cost = { currency = "EUR", electricity_per_kwh = 0.12, hardware_per_hour = 1.5 }
+"#;
+const RECEIPTS_SHOWN: usize = 8;
+
+#[derive(clap::Args)]
+pub struct Demo {
+    /// How long to send traffic for
+    #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u16).range(0..=3600))]
+    seconds: u16,
+    /// Go on serving afterwards, to be tried with curl
+    #[arg(long)]
+    keep_running: bool,
+    /// Where clients connect [default: 127.0.0.1:8787 with --keep-running, else any free port]
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<Address>,
+}
+
+pub fn run(options: &Demo, out: &mut dyn Write) -> Result<(), CliError> {
+    log_to_stderr(LevelFilter::WARN);
+    let folder = tempfile::Builder::new().prefix("submeter-demo-").tempdir()?;
+    block_on(async {
+        let mut signals = StopSignals::listen()?;
+        let simulator = Simulator::start().await?;
+        let any_port = Address(([127, 0, 0, 1], 0).into());
+        let mut config = Config { admin: any_port, ..Config::parse(SETTINGS, Path::new("demo"))? };
+        let url = simulator.address.to_string().parse().map_err(CliError::Failed)?;
+        config.override_upstream(Some(url), options.listen.or((!options.keep_running).then_some(any_port)))?;
+        let service = Service::start(&config, folder.path(), Energy::new(simulator.gpu(), &config), None)?;
+        let address = service.addresses[0];
+
+        writeln!(
+            out,
+            "SIMULATED: the proxy is real, but its model server and GPU are simulated, and the rates are examples."
+        )?;
+        let rates: Vec<String> = findings::rates(&config).map(|rate| format!("{} {}", rate.topic, rate.text)).collect();
+        writeln!(out, "Rates: {}.\nFour tenants share the GPU for {} s...\n", rates.join(", "), options.seconds)?;
+        out.flush()?;
+        let is_interrupted = tokio::select! {
+            sent = send_traffic(address, options.seconds.into()) => sent.map(|()| false).map_err(CliError::Failed)?,
+            () = signals.next() => true,
+        };
+        if options.keep_running && !is_interrupted {
+            print_ledger(folder.path(), out)?;
+            writeln!(out, "\nStill serving on http://{address}, until Ctrl-C. Try:\n")?;
+            let body =
+                r#"{"model": "simulated-8b", "messages": [{"role": "user", "content": "Hello"}], "max_tokens": 20}"#;
+            writeln!(
+                out,
+                "  curl -i http://{address}/v1/chat/completions -H 'x-submeter-tenant: me' \\\n    -d '{body}'"
+            )?;
+            writeln!(out, "  submeter report --data-dir {}", folder.path().display())?;
+            out.flush()?;
+            signals.next().await;
+            return Ok(service.stop(signals.next()).await?);
+        }
+        service.stop(signals.next()).await?;
+        print_ledger(folder.path(), out)?;
+        Ok(writeln!(
+            out,
+            "\nNext: `submeter demo --keep-running` to try it with curl, or `submeter serve --upstream URL` for a real server."
+        )?)
+    })
+}
+
+fn print_ledger(folder: &Path, out: &mut dyn Write) -> Result<(), CliError> {
+    let (reader, mut receipts) = (Reader::open(folder)?, Vec::new());
+    reader.receipts(Filter::default(), |receipt| {
+        receipts.push(receipt);
+        Ok::<_, CliError>(())
+    })?;
+    let Some(last) = receipts.last() else { return Ok(()) };
+    let header =
+        ["tenant", "outcome", "input tokens", "cached", "output tokens", "joules", "cost", "gCO2e"].map(String::from);
+    let sample = receipts.iter().step_by(receipts.len().div_ceil(RECEIPTS_SHOWN)).map(line);
+    writeln!(out, "Some of the {} receipts:\n\n{}\n", receipts.len(), table(header, sample, 2))?;
+    writeln!(out, "The last one in full:\n\n{}\n\nBy tenant:\n", last.to_json())?;
+    Ok(Report::read(&reader, Filter::default(), vec![Dimension::Tenant], &TimeZone::UTC)?.write(Format::Table, out)?)
+}
+
+fn line(receipt: &Receipt) -> Vec<String> {
+    let count = |count: Option<u64>| count.map_or("-".to_owned(), |count| count.to_string());
+    vec![
+        receipt.tenant.clone(),
+        receipt.outcome.name().to_owned(),
+        count(receipt.tokens.input),
+        count(receipt.tokens.cached),
+        count(receipt.tokens.output),
+        rounded(receipt.usage.joules.to_f64()),
+        format!("{} {}", rounded(receipt.price.cost().to_f64()), receipt.rates.currency),
+        rounded(receipt.price.carbon.to_f64()),
+    ]
+}

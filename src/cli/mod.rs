@@ -1,0 +1,168 @@
+//! The command line: one file for each command.
+
+mod check;
+mod demo;
+mod export;
+mod findings;
+mod report;
+mod serve;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+use crate::config::{Config, ConfigError};
+use crate::http_client::Url;
+use crate::ledger::{Filter, LedgerError, Reader, State};
+use crate::report::Moment;
+use crate::sensor::SensorError;
+use crate::service::ServiceError;
+use crate::setting::Address;
+use crate::telemetry::TelemetryError;
+use crate::upstream::UpstreamError;
+
+/// Gives every request to a self-hosted model server a receipt: tokens, joules, cost and carbon.
+#[derive(Parser)]
+#[command(version, after_help = "Start with `submeter demo`, then `submeter serve --upstream http://127.0.0.1:8000`.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Stand in front of a model server and meter it
+    Serve(Target),
+    /// Say what would be metered, at what rates, and how to get better figures
+    Check(Target),
+    /// Meter a built-in simulated server and GPU
+    Demo(demo::Demo),
+    /// Sum up the ledger
+    Report(report::Options),
+    /// Write out the ledger's receipts
+    Export(export::Options),
+}
+
+#[derive(Debug, thiserror::Error)]
+enum CliError {
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Sensor(#[from] SensorError),
+    #[error(transparent)]
+    Service(#[from] ServiceError),
+    #[error(transparent)]
+    Ledger(#[from] LedgerError),
+    #[error(transparent)]
+    Upstream(#[from] UpstreamError),
+    #[error(transparent)]
+    Telemetry(#[from] TelemetryError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("--since {0} is not before --until {1}")]
+    EmptyPeriod(Timestamp, Timestamp),
+    #[error("{0}")]
+    Failed(String),
+}
+
+#[derive(Args)]
+struct Files {
+    /// The settings file
+    #[arg(long, value_name = "FILE", env = "SUBMETER_CONFIG")]
+    config: Option<PathBuf>,
+    /// The ledger's folder [default: ~/.local/share/submeter]
+    #[arg(long, value_name = "DIR", env = "SUBMETER_DATA_DIR")]
+    data_dir: Option<PathBuf>,
+}
+
+impl Files {
+    fn load(self) -> Result<Config, ConfigError> {
+        let config = Config::load(self.config.as_deref())?;
+        Ok(Config { data_dir: self.data_dir.or(config.data_dir), ..config })
+    }
+}
+
+#[derive(Args)]
+struct Target {
+    /// The model server, such as http://127.0.0.1:8000
+    #[arg(long, value_name = "URL", env = "SUBMETER_UPSTREAM")]
+    upstream: Option<Url>,
+    /// Where clients connect [default: 127.0.0.1:8787]
+    #[arg(long, value_name = "ADDRESS", env = "SUBMETER_LISTEN")]
+    listen: Option<Address>,
+    /// Where /healthz, /readyz and /metrics are [default: 127.0.0.1:8788]
+    #[arg(long, value_name = "ADDRESS", env = "SUBMETER_ADMIN")]
+    admin: Option<Address>,
+    #[command(flatten)]
+    files: Files,
+}
+
+impl Target {
+    fn load(self) -> Result<Config, ConfigError> {
+        let mut config = self.files.load()?;
+        config.override_upstream(self.upstream, self.listen)?;
+        Ok(Config { admin: self.admin.unwrap_or(config.admin), ..config })
+    }
+}
+
+#[derive(Args)]
+struct Selection {
+    /// From this time on: 2026-03, 2026-03-15, "2026-03-15 08:00", or 7d for a week ago
+    #[arg(long, value_name = "TIME")]
+    since: Option<Moment>,
+    /// Up to, and without, this time
+    #[arg(long, value_name = "TIME")]
+    until: Option<Moment>,
+    #[command(flatten)]
+    files: Files,
+}
+
+impl Selection {
+    /// The time zone is the settings', or else the one that the ledger was last served in.
+    fn open(self) -> Result<(Reader, Filter, TimeZone), CliError> {
+        let config = self.files.load()?;
+        let reader = Reader::open(&config.data_dir()?)?;
+        let served_in = reader.state(State::TimeZone)?.and_then(|name| TimeZone::get(&name).ok());
+        let zone = config.time_zone.or(served_in).unwrap_or(TimeZone::UTC);
+        let [since, until] =
+            [self.since, self.until].map(|moment| moment.map(|moment| moment.resolve(&zone, Timestamp::now())));
+        match since.zip(until) {
+            Some((since, until)) if since > until => Err(CliError::EmptyPeriod(since, until)),
+            _ => Ok((reader, Filter { since, until, ..Filter::default() }, zone)),
+        }
+    }
+}
+
+/// Runs the `submeter` command with the process's arguments.
+pub fn run() -> ExitCode {
+    let mut out = io::BufWriter::new(io::stdout());
+    let result = match Cli::parse().command {
+        Command::Serve(target) => serve::run(target),
+        Command::Check(target) => check::run(target, &mut out),
+        Command::Demo(options) => demo::run(&options, &mut out),
+        Command::Report(options) => report::run(options, &mut out),
+        Command::Export(options) => export::run(options, &mut out),
+    };
+    let flushed = out.flush();
+    match result.and(flushed.map_err(CliError::from)) {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader has all that it wanted, as with `| head`.
+        Err(CliError::Io(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        Err(error) => {
+            writeln!(io::stderr(), "error: {error}").ok();
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// One thread serves every client: a second costs more CPU and gains nothing at a GPU's rates.
+fn block_on<T>(future: impl Future<Output = Result<T, CliError>>) -> Result<T, CliError> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(future);
+    runtime.shutdown_background();
+    result
+}

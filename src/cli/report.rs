@@ -1,0 +1,23 @@
+//! `submeter report`
+
+use std::io::Write;
+
+use super::{CliError, Selection};
+use crate::report::{Dimension, Format, Report};
+
+#[derive(clap::Args)]
+#[command(after_help = "Example: submeter report --by tenant,day --since 7d")]
+pub struct Options {
+    /// Any of tenant, model, upstream, operation, outcome, tag:KEY, hour, day, month
+    #[arg(long, value_delimiter = ',', default_value = "tenant")]
+    by: Vec<Dimension>,
+    #[arg(long, value_enum, ignore_case = true, default_value = "table")]
+    format: Format,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+pub fn run(options: Options, out: &mut dyn Write) -> Result<(), CliError> {
+    let (reader, filter, zone) = options.selection.open()?;
+    Ok(Report::read(&reader, filter, options.by, &zone)?.write(options.format, out)?)
+}

@@ -1,0 +1,144 @@
+//! Assembles the settings file from the tables that each module owns.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use jiff::tz::TimeZone;
+use serde::Deserialize;
+use toml::Spanned;
+
+use crate::http_client::Url;
+use crate::pricing::{CarbonSettings, Conflict, CostSettings, Rates, SiteSettings};
+use crate::proxy::Limits;
+use crate::sensor::{EnergySettings, SourceKind};
+use crate::setting::Address;
+use crate::upstream::UpstreamSettings;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("cannot read the settings file {0}: {1}")]
+    Unreadable(PathBuf, std::io::Error),
+    #[error("{path}:{line}: {message}\n  {line} | {text}")]
+    Invalid { path: PathBuf, line: usize, message: String, text: String },
+    #[error("--upstream and --listen stand for one upstream, and the settings file has {0}; change the file instead")]
+    SeveralUpstreams(usize),
+    #[error("there is no home folder to keep the ledger in; pass --data-dir")]
+    NoDataDir,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+struct File {
+    instance: Option<String>,
+    data_dir: Option<PathBuf>,
+    admin: AdminSettings,
+    upstreams: Vec<Spanned<UpstreamSettings>>,
+    energy: EnergySettings,
+    site: SiteSettings,
+    cost: CostSettings,
+    carbon: CarbonSettings,
+    limits: Limits,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct AdminSettings {
+    listen: Option<Address>,
+}
+
+pub struct Config {
+    pub instance: String,
+    pub data_dir: Option<PathBuf>,
+    pub admin: Address,
+    pub upstreams: Vec<UpstreamSettings>,
+    pub energy: EnergySettings,
+    pub time_zone: Option<TimeZone>,
+    pub rates: Rates,
+    pub limits: Limits,
+}
+
+impl Config {
+    /// With no file, every setting has its default.
+    pub fn load(path: Option<&Path>) -> Result<Self, ConfigError> {
+        let text = path
+            .map(|path| std::fs::read_to_string(path).map_err(|error| ConfigError::Unreadable(path.to_owned(), error)));
+        Self::parse(&text.transpose()?.unwrap_or_default(), path.unwrap_or(Path::new("")))
+    }
+
+    /// A relative `data_dir` is beside the file at `path`, so that every command finds the same ledger.
+    pub fn parse(text: &str, path: &Path) -> Result<Self, ConfigError> {
+        let invalid = |Conflict { span, message }| {
+            let line = text.bytes().take(span.start).filter(|byte| *byte == b'\n').count();
+            let shown = text.lines().nth(line).unwrap_or_default().trim().chars().take(120).collect();
+            ConfigError::Invalid { path: path.to_owned(), line: line + 1, message, text: shown }
+        };
+        let file: File = toml::from_str(text)
+            .map_err(|error| invalid(conflict(error.span().unwrap_or_default(), error.message())))?;
+        check(&file).map_err(invalid)?;
+        Ok(Self {
+            rates: Rates::new(&file.site, &file.cost, &file.carbon, file.energy.host_watts.0).map_err(invalid)?,
+            instance: file.instance.unwrap_or_else(|| gethostname::gethostname().to_string_lossy().into_owned()),
+            data_dir: file.data_dir.map(|folder| path.with_file_name(folder)),
+            admin: file.admin.listen.unwrap_or(Address(([127, 0, 0, 1], 8788).into())),
+            upstreams: file.upstreams.into_iter().map(Spanned::into_inner).collect(),
+            energy: file.energy,
+            time_zone: file.site.timezone.map(|zone| zone.0),
+            limits: file.limits,
+        })
+    }
+
+    /// The flags change the file's one upstream, or stand in for it.
+    pub fn override_upstream(&mut self, url: Option<Url>, listen: Option<Address>) -> Result<(), ConfigError> {
+        match (self.upstreams.as_mut_slice(), url) {
+            ([], Some(url)) => {
+                self.upstreams.push(UpstreamSettings { name: None, url, listen, api_key_env: None, kind: None })
+            }
+            ([only], url) => {
+                only.url = url.unwrap_or_else(|| only.url.clone());
+                only.listen = listen.or(only.listen);
+            }
+            (several @ [_, _, ..], url) if url.is_some() || listen.is_some() => {
+                return Err(ConfigError::SeveralUpstreams(several.len()));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn data_dir(&self) -> Result<PathBuf, ConfigError> {
+        let data_home = std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+        let data_home = data_home.or_else(|| Some(std::env::home_dir()?.join(".local/share")));
+        self.data_dir.clone().or(data_home.map(|folder| folder.join("submeter"))).ok_or(ConfigError::NoDataDir)
+    }
+}
+
+fn conflict(span: Range<usize>, message: &str) -> Conflict {
+    Conflict { span, message: message.replace("unknown field", "unknown setting") }
+}
+
+fn check(file: &File) -> Result<(), Conflict> {
+    for (index, later) in file.upstreams.iter().enumerate() {
+        let (own, mut earlier) = (later.get_ref(), file.upstreams[..index].iter().map(Spanned::get_ref));
+        if earlier.clone().any(|other| other.name() == own.name()) {
+            return Err(conflict(
+                later.span(),
+                &format!("two upstreams are called {:?}; give each its own name", own.name()),
+            ));
+        }
+        if own.listen().0.port() != 0 && earlier.any(|other| other.listen() == own.listen()) {
+            return Err(conflict(
+                later.span(),
+                &format!("two upstreams listen on {}; give each its own listen address", own.listen().0),
+            ));
+        }
+    }
+    match &file.energy.source {
+        Some(source) if *source.get_ref() == SourceKind::Prometheus && file.energy.prometheus.is_none() => {
+            Err(conflict(
+                source.span(),
+                "this source needs an [energy.prometheus] table, with a url and a preset or metric",
+            ))
+        }
+        _ => Ok(()),
+    }
+}

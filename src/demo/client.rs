@@ -1,0 +1,54 @@
+//! Sends the demo's traffic through the proxy, as ordinary clients would.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::Request;
+use http_body_util::{BodyExt, Full};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+use serde_json::json;
+use tokio::task::JoinSet;
+
+use super::MODEL;
+use super::traffic::{Call, TENANTS, calls};
+
+/// (seconds, requests a second): quiet, then busy.
+const SPELLS: [(f64, f64); 2] = [(3.0, 2.0), (5.0, 6.0)];
+
+pub async fn send_traffic(proxy: SocketAddr, seconds: f64) -> Result<(), String> {
+    let (client, mut sending) = (Client::builder(TokioExecutor::new()).build_http(), JoinSet::new());
+    for (number, call) in calls(seconds, &SPELLS, &TENANTS, 1).into_iter().enumerate() {
+        sending.spawn(send(client.clone(), proxy, number, call));
+    }
+    let results = sending.join_all().await;
+    results.into_iter().try_for_each(|result| result.map_err(|error| format!("a demo request failed: {error}")))
+}
+
+async fn send(
+    client: Client<HttpConnector, Full<Bytes>>,
+    proxy: SocketAddr,
+    number: usize,
+    call: Call,
+) -> Result<(), tower::BoxError> {
+    tokio::time::sleep(Duration::from_secs_f64(call.at_seconds)).await;
+    // A tenant's prompts start alike, as far as they are meant to be cached.
+    let prompt = format!(
+        "{}{number} {}",
+        "rules ".repeat(call.cached as usize),
+        "words ".repeat((call.prompt - call.cached) as usize)
+    );
+    let body = json!({"model": MODEL, "messages": [{"role": "user", "content": prompt}], "max_tokens": call.output, "stream": call.streamed});
+    let request = Request::post(format!("http://{proxy}/v1/chat/completions")).header("x-submeter-tenant", call.tenant);
+    let response = client.request(request.body(body.to_string().into())?).await?;
+    if !response.status().is_success() {
+        return Err(response.status().to_string().into());
+    }
+    let (mut body, mut chunks) = (response.into_body(), 0);
+    while call.cancel_after != Some(chunks) && body.frame().await.transpose()?.is_some() {
+        chunks += 1;
+    }
+    Ok(())
+}

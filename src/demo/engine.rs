@@ -1,0 +1,144 @@
+//! A continuous-batching engine on a simulated GPU, which knows what each request truly used.
+//!
+//! No I/O and no clock: a step says how long it took. Its time follows a roofline. A request's true share of
+//! a step is its own arithmetic and cache traffic, plus an equal part of what the step costs with nobody in it.
+
+use std::collections::VecDeque;
+
+/// A model on a device.
+#[derive(Clone, Copy, Debug)]
+pub struct Hardware {
+    pub idle_watts: f64,
+    /// Drawn for as long as a step runs, before any byte is moved.
+    pub awake_watts: f64,
+    pub bytes_per_second: f64,
+    pub flops_per_second: f64,
+    pub joules_per_byte: f64,
+    pub joules_per_flop: f64,
+    pub parameters: f64,
+    pub weight_bytes: f64,
+    pub cache_bytes_per_token: f64,
+    pub attention_flops_per_pair: f64,
+    pub launch_seconds: f64,
+    pub max_batch: usize,
+    pub prefill_chunk: u64,
+    /// Above one, a step yields up to this many tokens, as under speculative decoding.
+    pub draft_tokens: u64,
+}
+
+impl Hardware {
+    /// Of the order of an 8B model in bf16 on a datacentre GPU.
+    pub const DATACENTRE: Self = Self {
+        idle_watts: 120.0,
+        awake_watts: 180.0,
+        bytes_per_second: 2.8e12,
+        flops_per_second: 6e14,
+        joules_per_byte: 1.1e-10,
+        joules_per_flop: 8e-13,
+        parameters: 8e9,
+        weight_bytes: 16e9,
+        cache_bytes_per_token: 131_072.0,
+        attention_flops_per_pair: 524_288.0,
+        launch_seconds: 0.005,
+        max_batch: 16,
+        prefill_chunk: 2048,
+        draft_tokens: 1,
+    };
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Job {
+    pub id: usize,
+    pub prompt: u64,
+    /// Starts at the number of cached tokens, which must be less than `prompt`.
+    pub prefilled: u64,
+    /// Zero for an embedding.
+    pub output: u64,
+    pub generated: u64,
+}
+
+impl Job {
+    fn is_done(&self) -> bool {
+        self.prefilled == self.prompt && self.generated == self.output
+    }
+}
+
+/// One job's part in a step.
+#[derive(Clone, Copy, Debug)]
+pub struct Turn {
+    pub id: usize,
+    pub tokens: u64,
+    pub done: bool,
+    pub joules: f64,
+    pub seconds: f64,
+}
+
+pub struct Engine {
+    hardware: Hardware,
+    random: fastrand::Rng,
+    jobs: VecDeque<Job>,
+}
+
+impl Engine {
+    pub fn new(hardware: Hardware, seed: u64) -> Self {
+        Self { hardware, random: fastrand::Rng::with_seed(seed), jobs: VecDeque::new() }
+    }
+
+    pub fn submit(&mut self, job: Job) {
+        self.jobs.push_back(job);
+    }
+
+    pub fn cancel(&mut self, id: usize) {
+        self.jobs.retain(|job| job.id != id);
+    }
+
+    /// Runs one batch. The step's time and energy are the sums of its turns'; with nothing to do it has none.
+    pub fn step(&mut self) -> Vec<Turn> {
+        let hardware = self.hardware;
+        let mut budget = hardware.prefill_chunk;
+        let (mut turns, mut flops, mut bytes) = (Vec::new(), 0.0, 0.0);
+        for job in self.jobs.iter_mut().take(hardware.max_batch) {
+            let context = (job.prefilled + job.generated) as f64;
+            let (processed, produced) = if job.prefilled < job.prompt {
+                let processed = budget.min(job.prompt - job.prefilled);
+                budget -= processed;
+                job.prefilled += processed;
+                (processed as f64, u64::from(job.prefilled == job.prompt))
+            } else {
+                (hardware.draft_tokens as f64, self.random.u64(1..=hardware.draft_tokens))
+            };
+            if processed == 0.0 {
+                continue;
+            }
+            let tokens = produced.min(job.output - job.generated);
+            job.generated += tokens;
+            let own_flops = processed
+                * (2.0 * hardware.parameters + hardware.attention_flops_per_pair * (context + processed / 2.0));
+            let own_bytes = context * hardware.cache_bytes_per_token;
+            flops += own_flops;
+            bytes += own_bytes;
+            turns.push(Turn {
+                id: job.id,
+                tokens,
+                done: job.is_done(),
+                joules: own_flops * hardware.joules_per_flop + own_bytes * hardware.joules_per_byte,
+                seconds: own_flops / hardware.flops_per_second + own_bytes / hardware.bytes_per_second,
+            });
+        }
+        self.jobs.retain(|job| !job.is_done());
+
+        let weights_seconds = hardware.weight_bytes / hardware.bytes_per_second;
+        let empty_seconds = hardware.launch_seconds + weights_seconds;
+        let empty_joules = hardware.awake_watts * empty_seconds + hardware.joules_per_byte * hardware.weight_bytes;
+        let added_seconds =
+            (bytes / hardware.bytes_per_second).max(flops / hardware.flops_per_second - weights_seconds);
+        let own_seconds: f64 = turns.iter().map(|turn| turn.seconds).sum();
+        let (sharers, noise) = (turns.len() as f64, 0.95 + 0.1 * self.random.f64());
+        for turn in &mut turns {
+            let added = added_seconds * turn.seconds / own_seconds;
+            turn.joules = noise * (empty_joules / sharers + turn.joules + hardware.awake_watts * added);
+            turn.seconds = empty_seconds / sharers + added;
+        }
+        turns
+    }
+}

@@ -1,0 +1,26 @@
+//! A proxy for self-hosted model servers that gives every request a receipt: tokens, joules, cost and carbon.
+//!
+//! The product is the `submeter` command. docs/architecture.md describes the modules, which are private.
+
+mod admin;
+mod cli;
+mod config;
+mod demo;
+mod http_client;
+mod ledger;
+mod meter;
+mod pricing;
+mod proxy;
+mod receipt;
+mod report;
+mod sensor;
+mod service;
+mod setting;
+mod settle;
+mod telemetry;
+mod tenant;
+mod units;
+mod upstream;
+mod wire;
+
+pub use cli::run;

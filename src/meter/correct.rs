@@ -1,0 +1,122 @@
+//! Replaces what was seen or guessed of a request with what its ending shows.
+
+use std::ops::Range;
+
+use super::prefill::place_before;
+use super::request::{Phase, Request};
+use super::timeline::{SLICE_SECONDS, start_of};
+use super::work::Work;
+use super::{Ending, Meter, Prompt, Timings};
+
+impl Meter {
+    /// Leaves the request with known work only.
+    pub(super) fn correct(&mut self, request: &mut Request, ending: Ending) {
+        let dequeued = self.leave_queue(request, ending);
+        match ending {
+            Ending::Counted { prompt, output_tokens, timings } => {
+                self.apply_counts(request, prompt, output_tokens as f64, timings, dequeued)
+            }
+            Ending::Uncounted if request.is_guessed() => self.confirm_guesses(request),
+            Ending::Uncounted => {}
+            Ending::Void => {
+                request.unbook_all(&mut self.timeline);
+                self.release(request.arrived..self.now);
+                let unearned = request.charge.keep(0.0);
+                self.post_now().adjustment += unearned;
+                request.total = Work::default();
+            }
+        }
+        request.phase = Phase::Ending;
+    }
+
+    /// Returns when the request is thought to have begun.
+    fn leave_queue(&mut self, request: &Request, ending: Ending) -> f64 {
+        let model = &mut self.models[request.model];
+        let steps = match ending {
+            Ending::Counted { prompt, output_tokens, .. } if request.plan.generates && request.phase != Phase::Hung => {
+                model.queue.correct_prompt(request.place, prompt.uncached());
+                Some(output_tokens as f64 / model.tokens_per_step.get() / request.choices())
+            }
+            _ => None,
+        };
+        model.queue.leave(request.place, self.now, steps)
+    }
+
+    fn confirm_guesses(&mut self, request: &mut Request) {
+        let most = request.plan.max_output_tokens.map_or(f64::INFINITY, |most| most as f64 * request.choices());
+        let allowed = if request.total.output > most { most / request.total.output } else { 1.0 };
+        let guesses = request.unbook_all(&mut self.timeline);
+        request.phase = Phase::Ending;
+        request.total.output *= allowed;
+        for (slice, work) in guesses {
+            request.book(&mut self.timeline, slice, work.prefill_part() + work.decode_part() * allowed);
+        }
+    }
+
+    fn apply_counts(&mut self, request: &mut Request, prompt: Prompt, output: f64, timings: Timings, dequeued: f64) {
+        let prompt_changed = std::mem::replace(&mut request.prompt, prompt) != prompt;
+        // A server can hold most of a stream back, as it does for a tool call.
+        let first_token = request.first_token.filter(|_| output <= request.total.output * 1.5 + 2.0);
+        let move_prefill = prompt_changed || timings.load.is_some();
+        if first_token.is_none() {
+            request.unbook_all(&mut self.timeline);
+        } else if move_prefill {
+            request.unbook(&mut self.timeline, request.held(), Work::prefill_part);
+        }
+        request.phase = Phase::Ending;
+
+        let load = timings.load.unwrap_or_default().as_secs_f64();
+        let loaded = first_token.unwrap_or(self.now).min(request.arrived + load);
+        if loaded > request.arrived {
+            self.count_as_loading(request, loaded);
+        }
+        match first_token {
+            Some(first_token) => {
+                self.rescale_output(request, output);
+                if move_prefill {
+                    place_before(request, &mut self.timeline, &self.seconds, loaded..first_token);
+                }
+            }
+            None => self.place_unseen(request, output, loaded..loaded.max(dequeued), timings.decode),
+        }
+        let uncached = if prompt.cached.is_some() { prompt.uncached() } else { request.total.prompt };
+        self.habits.observe(request.plan.caller, uncached.min(prompt.tokens as f64), prompt.tokens as f64);
+    }
+
+    fn rescale_output(&mut self, request: &mut Request, output: f64) {
+        let factor = output / request.total.output;
+        if (factor - 1.0).abs() > 1e-6 {
+            let output_part = |work: Work| Work { output: work.output, ..Work::default() };
+            for (slice, work) in request.unbook(&mut self.timeline, request.held(), output_part) {
+                request.book(&mut self.timeline, slice, work * factor);
+            }
+        }
+    }
+
+    fn count_as_loading(&mut self, request: &mut Request, loaded: f64) {
+        for (slice, seconds) in self.release(request.arrived..loaded) {
+            self.timeline[slice].loading += seconds;
+        }
+        let held_from = start_of(self.timeline.first());
+        if request.arrived < held_from {
+            let after = ((held_from - loaded) / (held_from - request.arrived)).max(0.0);
+            let loading = request.charge.keep(after);
+            self.post_now().loading += loading;
+        }
+    }
+
+    /// Takes the part of `time` that no known work explains out of the busy time, and returns it by slice.
+    fn release(&mut self, time: Range<f64>) -> Vec<(u64, f64)> {
+        let released = self.timeline.overlaps(time).map(|(index, seconds)| {
+            let slice = &mut self.timeline[index];
+            if slice.dormant {
+                return (index, seconds.min(SLICE_SECONDS - slice.loading));
+            }
+            let explained = slice.priced(&self.seconds, |batch| batch.known).max(slice.paid.seconds.to_f64());
+            let free = seconds.min(slice.busy - explained).max(0.0);
+            slice.busy -= free;
+            (index, free)
+        });
+        released.collect()
+    }
+}

@@ -1,0 +1,241 @@
+//! Divides the devices' energy and time among requests. No I/O: time is an argument.
+//!
+//! Work is booked into quarter-second slices as streams show it (`progress`), guessed where they do not
+//! (`guess`), and moved to where it belongs once the counts are in (`correct`). Each reading is a pot, and so
+//! is each second of busy time; a request that ends takes its part of the pots that it worked in (`divide`),
+//! by weights that are refitted every second (`learn`). What nobody takes goes to the overhead accounts
+//! (`books`), so that they and the shares add up to the readings exactly. docs/method.md has the reasons.
+
+mod books;
+mod correct;
+mod divide;
+mod fit;
+mod guess;
+mod idle;
+mod learn;
+mod models;
+mod prefill;
+mod progress;
+mod queue;
+mod request;
+mod timeline;
+mod unseen;
+mod work;
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::time::Duration;
+
+use self::books::Period;
+pub use self::books::{Overhead, Reading};
+use self::fit::Fit;
+use self::idle::IdlePower;
+pub use self::learn::Learned;
+use self::models::{Habits, Model};
+use self::request::{Phase, Request};
+use self::timeline::{SLICE_SECONDS, Timeline, start_of};
+use self::work::Work;
+use crate::units::{Joules, Usage};
+
+/// Readings must begin and end on multiples of this.
+pub const SLICE: Duration = Duration::from_millis(250);
+
+/// What is taken for granted until readings say otherwise.
+#[derive(Clone, Copy, Debug)]
+pub struct Assumptions {
+    pub busy_watts: f64,
+    pub idle_watts: f64,
+    /// The idle power was configured, and is not to be learned.
+    pub idle_is_fixed: bool,
+}
+
+/// What is known of a request before the server has answered.
+#[derive(Clone, Copy, Debug)]
+pub struct Plan {
+    /// Any number that is the same for one caller's requests.
+    pub caller: u64,
+    pub prompt_tokens: u64,
+    pub streamed: bool,
+    /// False for embeddings and the like, which take one pass.
+    pub generates: bool,
+    /// Sequences decoded side by side; at least one.
+    pub choices: u32,
+    /// For each choice.
+    pub max_output_tokens: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Prompt {
+    /// Cached ones included.
+    pub tokens: u64,
+    pub cached: Option<u64>,
+}
+
+impl Prompt {
+    fn uncached(self) -> f64 {
+        self.tokens.saturating_sub(self.cached.unwrap_or(0)) as f64
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Ending {
+    Counted {
+        prompt: Prompt,
+        output_tokens: u64,
+        timings: Timings,
+    },
+    /// The server gave no counts, so what was seen or guessed stands.
+    Uncounted,
+    /// The server refused it or never got it.
+    Void,
+}
+
+/// The server's own account of a request's time.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Timings {
+    pub load: Option<Duration>,
+    pub decode: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Share {
+    pub usage: Usage,
+    /// How much of its energy readings covered. The rest is priced by the fit.
+    pub measured_fraction: f64,
+    /// The output that it was charged for.
+    pub output_tokens: u64,
+}
+
+/// A request in flight. It is not `Clone`, so a request cannot be settled twice.
+#[derive(Debug)]
+pub struct Ticket(u64);
+
+pub struct Meter {
+    now: f64,
+    busy_watts: f64,
+    idle: IdlePower,
+    server_is_loading: bool,
+    last_work: f64,
+
+    models: Vec<Model>,
+    /// Each model's weights, in the form that prices a slice.
+    seconds: Vec<Work>,
+    joules: Vec<Work>,
+    /// Weights from an earlier run, for models that have not been asked for since.
+    saved: Learned,
+    /// The rows of slices that are gone.
+    seconds_fit: Fit,
+    joules_fit: Fit,
+
+    habits: Habits,
+
+    last_ticket: u64,
+    requests: HashMap<u64, Request>,
+    /// The requests whose work is guessed, in order of arrival.
+    unseen: BTreeSet<u64>,
+    stalled: usize,
+
+    timeline: Timeline,
+    periods: VecDeque<Period>,
+    /// Energy that was put in the books, for want of a reading, since the last one.
+    assumed: Joules,
+    /// By the slice at whose start it ended.
+    overhead: BTreeMap<u64, Overhead>,
+}
+
+impl Meter {
+    pub fn new(assumptions: Assumptions, saved: Learned) -> Self {
+        let fixed_idle = assumptions.idle_is_fixed.then_some(assumptions.idle_watts);
+        Self {
+            now: 0.0,
+            busy_watts: assumptions.busy_watts,
+            idle: IdlePower::new(fixed_idle, assumptions.idle_watts),
+            server_is_loading: false,
+            last_work: f64::NEG_INFINITY,
+            models: Vec::new(),
+            seconds: Vec::new(),
+            joules: Vec::new(),
+            saved,
+            seconds_fit: Fit::default(),
+            joules_fit: Fit::default(),
+            habits: Habits::new(),
+            last_ticket: 0,
+            requests: HashMap::new(),
+            unseen: BTreeSet::new(),
+            stalled: 0,
+            timeline: Timeline::new(),
+            periods: VecDeque::new(),
+            assumed: Joules::default(),
+            overhead: BTreeMap::new(),
+        }
+    }
+
+    /// `model` is the one that the server is expected to report, or empty if there is no telling.
+    pub fn admit(&mut self, now: Duration, model: &str, plan: Plan) -> Ticket {
+        self.advance(now);
+        let model = self.model_named(model);
+        self.last_ticket += 1;
+        let uncached = plan.prompt_tokens as f64 * self.habits.uncached_fraction(plan.caller);
+        let mut request = Request::new(model, plan, self.now, self.models[model].queue.join(self.now, uncached));
+        request.last_progress.1 = self.models[model].clock;
+        self.requests.insert(self.last_ticket, request);
+        self.unseen.insert(self.last_ticket);
+        Ticket(self.last_ticket)
+    }
+
+    pub fn finish(&mut self, now: Duration, ticket: Ticket, ending: Ending) -> Share {
+        self.advance(now);
+        self.guess();
+        self.unseen.remove(&ticket.0);
+        let Some(mut request) = self.requests.remove(&ticket.0) else { return Share::default() };
+        match request.phase {
+            Phase::Streaming => self.models[request.model].streaming -= request.plan.choices,
+            Phase::Stalled => self.stalled -= 1,
+            _ => {}
+        }
+        self.correct(&mut request, ending);
+        let held = request.held();
+        self.charge(&mut request, held);
+
+        let (usage, measured) = (request.charge.usage, request.charge.measured.to_f64());
+        Share {
+            usage,
+            measured_fraction: if measured > 0.0 { (measured / usage.joules.to_f64()).min(1.0) } else { 0.0 },
+            output_tokens: request.total.output.round() as u64,
+        }
+    }
+
+    /// Time without work counts as `loading` while the server is starting.
+    pub fn set_server_loading(&mut self, now: Duration, loading: bool) {
+        self.advance(now);
+        self.server_is_loading = loading;
+    }
+
+    /// Moves the clock on, closing the slices on the way. It never goes back.
+    pub fn advance(&mut self, now: Duration) {
+        let now = now.as_secs_f64();
+        while start_of(self.timeline.open() + 1) <= now {
+            self.pass_time(start_of(self.timeline.open() + 1));
+            self.guess();
+            self.notice_stalls();
+            self.timeline.close_slice();
+            if self.timeline.open().is_multiple_of((1.0 / SLICE_SECONDS) as u64) {
+                self.fit_seconds();
+                self.post_old_periods();
+            }
+        }
+        self.pass_time(now.max(self.now));
+    }
+
+    fn pass_time(&mut self, until: f64) {
+        let open = self.timeline.open();
+        if self.requests.len() > self.stalled {
+            self.timeline[open].busy += until - self.now;
+        } else if self.server_is_loading {
+            self.timeline[open].loading += until - self.now;
+        }
+        self.now = until;
+    }
+}

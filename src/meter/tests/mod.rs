@@ -1,0 +1,2 @@
+pub mod scenarios;
+pub mod world;

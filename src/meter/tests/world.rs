@@ -1,0 +1,312 @@
+//! Runs the meter in virtual time against simulated engines, and scores it against their truth.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use crate::demo::engine::{Engine, Hardware, Job};
+use crate::demo::traffic::Call;
+use crate::meter::*;
+use crate::units::{Joules, Seconds, Usage};
+
+/// Traffic starts this long after the meter.
+pub const LEAD: f64 = 3.0;
+const COUNTER_REFRESH: f64 = 0.1003;
+const SENSOR_LAG: f64 = 0.05;
+
+#[derive(Clone)]
+pub struct World {
+    /// Models that take turns on one device, each with its calls.
+    pub models: Vec<(Hardware, Vec<Call>)>,
+    pub seed: u64,
+    pub reports_cached: bool,
+    pub reading_seconds: f64,
+    /// No reading arrives in this time.
+    pub outage: Range<f64>,
+    /// Whether the first reading after the outage covers it, as a counter's does.
+    pub counter_survives: bool,
+    /// The proxy's host freezes for up to this long at a time, and then gets everything at once.
+    pub freezes: f64,
+    /// Requests that the server takes and never works on: their time, and whether they are streamed.
+    pub hung: Vec<(Range<f64>, bool)>,
+    /// Weights from an earlier run.
+    pub saved: Learned,
+}
+
+impl World {
+    pub fn new(hardware: Hardware, calls: Vec<Call>, seed: u64) -> Self {
+        Self {
+            models: vec![(hardware, calls)],
+            seed,
+            reports_cached: true,
+            reading_seconds: 1.0,
+            outage: 0.0..0.0,
+            counter_survives: true,
+            freezes: 0.0,
+            hung: Vec::new(),
+            saved: Learned::new(),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Event {
+    Start(usize),
+    Tokens(usize, u64),
+    End(usize),
+    Hang(usize),
+    GiveUp(usize),
+    Read(Reading),
+}
+
+pub struct Bill {
+    pub call: Call,
+    model: usize,
+    generated: u64,
+    pub true_joules: f64,
+    pub true_seconds: f64,
+    pub share: Share,
+}
+
+pub struct Outcome {
+    pub bills: Vec<Bill>,
+    pub hung: Vec<Share>,
+    pub overhead: Overhead,
+    pub learned: Learned,
+    pub true_idle_joules: f64,
+}
+
+/// Per request, for the worst tenant, and in total.
+#[derive(Clone, Copy, Debug)]
+pub struct Errors {
+    pub request: f64,
+    pub tenant: f64,
+    pub total: f64,
+}
+
+impl Outcome {
+    /// For joules, then seconds.
+    pub fn errors(&self) -> [Errors; 2] {
+        [
+            self.score(|bill| (bill.share.usage.joules.to_f64(), bill.true_joules)),
+            self.score(|bill| (bill.share.usage.seconds.to_f64(), bill.true_seconds)),
+        ]
+    }
+
+    fn score(&self, pair: impl Fn(&Bill) -> (f64, f64)) -> Errors {
+        let drift = |tenant: Option<&str>| {
+            let pairs = self.bills.iter().filter(|bill| tenant.is_none_or(|name| name == bill.call.tenant)).map(&pair);
+            let (charged, truth) = pairs.fold((0.0, 0.0), |sum, pair| (sum.0 + pair.0, sum.1 + pair.1));
+            charged / truth - 1.0
+        };
+        let off: f64 = self.bills.iter().map(&pair).map(|(charged, truth)| (charged - truth).abs()).sum();
+        Errors {
+            request: off / self.bills.iter().map(|bill| pair(bill).1).sum::<f64>(),
+            tenant: self.bills.iter().map(|bill| drift(Some(bill.call.tenant)).abs()).fold(0.0, f64::max),
+            total: drift(None),
+        }
+    }
+}
+
+pub fn at(seconds: f64) -> Duration {
+    Duration::from_secs_f64(seconds)
+}
+
+pub fn sum_overhead(meter: &mut Meter) -> Overhead {
+    let mut sum = Overhead::default();
+    meter.take_overhead().into_iter().for_each(|(_, part)| sum += part);
+    sum
+}
+
+impl World {
+    /// Also asserts what must hold in every world: the books balance, and no share is negative.
+    pub fn run(&self) -> Outcome {
+        let calls =
+            self.models.iter().enumerate().flat_map(|(model, (_, calls))| calls.iter().map(move |call| (model, *call)));
+        let blank = |(model, call)| Bill {
+            call,
+            model,
+            generated: 0,
+            true_joules: 0.0,
+            true_seconds: 0.0,
+            share: Share::default(),
+        };
+        let mut bills: Vec<Bill> = calls.map(blank).collect();
+        bills.sort_by(|a, b| a.call.at_seconds.total_cmp(&b.call.at_seconds));
+        let (mut events, curve) = self.serve(&mut bills);
+        for (index, (time, _)) in self.hung.iter().enumerate() {
+            events.extend([(time.start, Event::Hang(index)), (time.end, Event::GiveUp(index))]);
+        }
+        let last = events.iter().map(|(time, _)| *time).fold(self.outage.end, f64::max);
+        let end = ((last + 2.0) / self.reading_seconds).ceil() * self.reading_seconds;
+        let readings = self.readings(&curve, end);
+        let read: Joules = readings.iter().map(|reading| reading.joules).sum();
+        events.extend(readings.iter().map(|reading| (reading.until.as_secs_f64() + SENSOR_LAG, Event::Read(*reading))));
+        events.sort_by(|a, b| a.0.total_cmp(&b.0));
+        self.freeze(&mut events);
+        let (hung, mut meter) = self.meter(&events, &mut bills, end);
+        let overhead = sum_overhead(&mut meter);
+
+        let mut booked = Usage::default();
+        for share in bills.iter().map(|bill| &bill.share).chain(&hung) {
+            assert!(share.usage.joules.raw() >= 0 && share.usage.seconds.raw() >= 0, "{share:?}");
+            assert!((0.0..=1.0).contains(&share.measured_fraction), "{share:?}");
+            booked += share.usage;
+        }
+        [overhead.idle, overhead.loading, overhead.unattributed, overhead.adjustment]
+            .into_iter()
+            .for_each(|part| booked += part);
+        assert_eq!(booked.seconds, Seconds::from_f64(end));
+        if self.counter_survives {
+            assert_eq!(booked.joules, read);
+        }
+        let busy: f64 = bills.iter().map(|bill| bill.true_seconds).sum();
+        Outcome {
+            bills,
+            hung,
+            overhead,
+            learned: meter.learned(),
+            true_idle_joules: (end - busy) * self.models[0].0.idle_watts,
+        }
+    }
+
+    /// What the server sends and when, and the device's energy at each change of power.
+    fn serve(&self, bills: &mut [Bill]) -> (Vec<(f64, Event)>, Vec<(f64, f64)>) {
+        let idle_watts = self.models[0].0.idle_watts;
+        let mut engines: Vec<Engine> =
+            self.models.iter().map(|(hardware, _)| Engine::new(*hardware, self.seed)).collect();
+        let (mut events, mut curve) = (Vec::new(), vec![(0.0, 0.0)]);
+        let (mut now, mut joules, mut next) = (0.0, 0.0, 0);
+        loop {
+            while let Some(Bill { call, model, .. }) = bills.get(next).filter(|bill| LEAD + bill.call.at_seconds <= now)
+            {
+                engines[*model].submit(Job {
+                    id: next,
+                    prompt: call.prompt,
+                    prefilled: call.cached,
+                    output: call.output,
+                    generated: 0,
+                });
+                events.push((LEAD + call.at_seconds, Event::Start(next)));
+                next += 1;
+            }
+            let before = now;
+            for engine in &mut engines {
+                let turns = engine.step();
+                now += turns.iter().map(|turn| turn.seconds).sum::<f64>();
+                joules += turns.iter().map(|turn| turn.joules).sum::<f64>();
+                curve.push((now, joules));
+                for turn in turns {
+                    let bill = &mut bills[turn.id];
+                    bill.true_joules += turn.joules;
+                    bill.true_seconds += turn.seconds;
+                    bill.generated += turn.tokens;
+                    if turn.tokens > 0 && bill.call.streamed {
+                        events.push((now, Event::Tokens(turn.id, turn.tokens)));
+                    }
+                    if turn.done || bill.call.cancel_after.is_some_and(|tokens| bill.generated >= tokens) {
+                        engine.cancel(turn.id);
+                        events.push((now, Event::End(turn.id)));
+                    }
+                }
+            }
+            if now == before {
+                let wake = bills.get(next).map_or(1e6, |bill| LEAD + bill.call.at_seconds);
+                joules += idle_watts * (wake - now);
+                now = wake;
+                curve.push((now, joules));
+                if next == bills.len() {
+                    return (events, curve);
+                }
+            }
+        }
+    }
+
+    fn readings(&self, curve: &[(f64, f64)], end: f64) -> Vec<Reading> {
+        let counter = |time: f64| {
+            let time = ((time + SENSOR_LAG) / COUNTER_REFRESH).floor() * COUNTER_REFRESH;
+            let after = curve.partition_point(|(at, _)| *at <= time);
+            let ((t0, j0), (t1, j1)) = (curve[after - 1], curve[after]);
+            Joules::from_f64(j0 + (j1 - j0) * (time - t0) / (t1 - t0))
+        };
+        let (mut from, mut readings) = (0.0, Vec::new());
+        for until in (1..).map(|n| f64::from(n) * self.reading_seconds).take_while(|until| *until <= end) {
+            if !self.outage.contains(&until) {
+                readings.push(Reading { from: at(from), until: at(until), joules: counter(until) - counter(from) });
+            } else if self.counter_survives {
+                continue;
+            }
+            from = until;
+        }
+        readings
+    }
+
+    fn freeze(&self, events: &mut [(f64, Event)]) {
+        let (mut random, mut frozen) = (fastrand::Rng::with_seed(self.seed), 0.0..0.0);
+        for (time, _) in events.iter_mut().filter(|_| self.freezes > 0.0) {
+            while *time >= frozen.end {
+                let start = frozen.end + random.f64() * self.freezes;
+                frozen = start..start + random.f64() * self.freezes;
+            }
+            if frozen.contains(time) {
+                *time = frozen.end;
+            }
+        }
+    }
+
+    fn meter(&self, events: &[(f64, Event)], bills: &mut [Bill], end: f64) -> (Vec<Share>, Meter) {
+        let hardware = self.models[0].0;
+        let assumptions = Assumptions {
+            busy_watts: hardware.awake_watts * 2.5,
+            idle_watts: hardware.idle_watts,
+            idle_is_fixed: false,
+        };
+        let mut meter = Meter::new(assumptions, self.saved.clone());
+        let mut tickets: Vec<Option<Ticket>> = (0..bills.len() + self.hung.len()).map(|_| None).collect();
+        let (mut random, mut hung) = (fastrand::Rng::with_seed(self.seed), Vec::new());
+        let prompt = |call: &Call| Prompt { tokens: call.prompt, cached: self.reports_cached.then_some(call.cached) };
+        let plan = |caller, prompt_tokens, streamed, generates| Plan {
+            caller,
+            prompt_tokens,
+            streamed,
+            generates,
+            choices: 1,
+            max_output_tokens: None,
+        };
+        for (time, event) in events {
+            let now = at(*time);
+            match *event {
+                Event::Start(id) => {
+                    let Bill { call, model, .. } = &bills[id];
+                    // Before the server counts a prompt, its size is an estimate from the text.
+                    let estimate = (call.prompt as f64 * (0.8 + 0.4 * random.f64())) as u64;
+                    tickets[id] = Some(meter.admit(
+                        now,
+                        &format!("model-{model}"),
+                        plan(call.tenant.bytes().map(u64::from).sum(), estimate, call.streamed, call.output > 0),
+                    ));
+                }
+                Event::Tokens(id, tokens) => {
+                    meter.progress(now, tickets[id].as_ref().unwrap(), tokens, prompt(&bills[id].call))
+                }
+                Event::End(id) => {
+                    let bill = &mut bills[id];
+                    let ending = Ending::Counted {
+                        prompt: prompt(&bill.call),
+                        output_tokens: bill.generated,
+                        timings: Timings::default(),
+                    };
+                    bill.share = meter.finish(now, tickets[id].take().unwrap(), ending);
+                }
+                Event::Hang(id) => {
+                    tickets[bills.len() + id] = Some(meter.admit(now, "model-0", plan(0, 500, self.hung[id].1, true)))
+                }
+                Event::GiveUp(id) => {
+                    hung.push(meter.finish(now, tickets[bills.len() + id].take().unwrap(), Ending::Uncounted))
+                }
+                Event::Read(reading) => meter.read(now, reading),
+            }
+        }
+        meter.skip(at(end + 0.2), at(end));
+        (hung, meter)
+    }
+}

@@ -1,0 +1,130 @@
+//! A metered request, as far as the head of its response.
+
+use bytes::Bytes;
+use http::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_ENCODING, CONTENT_LENGTH, EXPECT, TE, TRAILER};
+use http::request::Parts;
+use http::{HeaderValue, Request, Response, StatusCode};
+use http_body_util::{Either, Full};
+use hyper::body::Incoming;
+
+use super::body::Body;
+use super::intake::{Asking, Intake, read_body};
+use super::refusal::Refusal;
+use super::respond::Wishes;
+use super::trace_context::TraceContext;
+use super::{Proxy, headers};
+use crate::receipt::SpanDetails;
+use crate::settle::Admission;
+use crate::tenant::Caller;
+use crate::upstream::SendError;
+use crate::wire::{Added, Endpoint, ServerKind};
+
+impl Proxy {
+    pub(super) async fn meter(
+        &self,
+        endpoint: Endpoint,
+        request: Request<Incoming>,
+    ) -> Result<Response<Body>, Refusal> {
+        // What can be refused without the body is, so that a client that waits for 100 Continue need not send it.
+        let caller = headers::caller(request.headers())?;
+        if self.books.ledger.is_failing() {
+            return Err(Refusal::ledger_failing());
+        }
+        let mut wishes = Wishes {
+            trailers: headers::accepts_trailers(&request),
+            inline: headers::wants_inline(request.headers()),
+            added: Added::default(),
+        };
+        let (mut head, body) = request.into_parts();
+        let body = read_body(body, self.limits.request_body, head.headers.contains_key(EXPECT)).await?;
+
+        let server = self.upstream.kind(head.headers.get(AUTHORIZATION)).await;
+        let intake = Intake {
+            endpoint,
+            server,
+            encoding: head.headers.get(CONTENT_ENCODING).cloned(),
+            may_ask: self.upstream.may_be_asked(),
+            inline: wishes.inline,
+            limit: self.limits.request_body,
+        };
+        let (call, asking) = intake.inspect(body.clone()).await?;
+
+        // If the client leaves from here on, this future is dropped: that cancels upstream, and settles.
+        let mut open = self.books.admit(self.admission(caller, &head, server), call);
+        prepare_head(&mut head, server, wishes.trailers);
+        match self.send(head, body, asking, server).await {
+            Ok((response, added)) => {
+                wishes.added = added;
+                Ok(self.respond(open, response, wishes).await)
+            }
+            Err(error) => {
+                open.is_void = error.is_connect();
+                Ok(self.fail(open, &self.unreachable(&error)).await)
+            }
+        }
+    }
+
+    fn admission(&self, caller: Caller, head: &Parts, server: ServerKind) -> Admission {
+        let trace = TraceContext::of(&head.headers);
+        let span = SpanDetails {
+            span_id: fastrand::u64(1..),
+            parent_span_id: trace.parent_span_id,
+            trace_state: trace.state,
+            server_kind: server.to_string(),
+            server_address: self.upstream.url.0.host().unwrap_or_default().to_owned(),
+            server_port: self.upstream.url.port(),
+            ..SpanDetails::default()
+        };
+        Admission { upstream: self.upstream.name.clone(), caller, trace_id: trace.trace_id, span }
+    }
+
+    async fn send(
+        &self,
+        head: Parts,
+        body: Bytes,
+        asking: Option<Asking>,
+        server: ServerKind,
+    ) -> Result<(Response<Incoming>, Added), SendError> {
+        let request = |head, body| Request::from_parts(head, Either::Left(Full::new(body)));
+        let Some((asking_body, added)) = asking else {
+            return Ok((self.upstream.send(request(head, body)).await?, Added::default()));
+        };
+
+        let original = self.upstream.may_reject_asking(server).then(|| request(head.clone(), body));
+        let mut asking = request(head, asking_body);
+        asking.headers_mut().remove(CONTENT_ENCODING);
+        let response = self.upstream.send(asking).await?;
+        if response.status().is_success() {
+            self.upstream.note_asking(true);
+        }
+        // The server has refused to run it, so sending the client's own request runs nothing twice.
+        match original
+            .filter(|_| matches!(response.status(), StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY))
+        {
+            Some(original) => {
+                let response = self.upstream.send(original).await?;
+                if response.status().is_success() {
+                    self.upstream.note_asking(false);
+                }
+                Ok((response, Added::default()))
+            }
+            None => Ok((response, added)),
+        }
+    }
+}
+
+fn prepare_head(head: &mut Parts, server: ServerKind, wants_trailers: bool) {
+    let headers = &mut head.headers;
+    headers::prepare_for_next_hop(headers);
+    // The body has been read and may have changed, and the response must be readable.
+    for name in [CONTENT_LENGTH, EXPECT, TRAILER, ACCEPT_ENCODING] {
+        headers.remove(name);
+    }
+    if wants_trailers {
+        headers.insert(TE, HeaderValue::from_static("trailers"));
+    }
+    // With it, llama.cpp goes on generating after its client has left.
+    if server == ServerKind::LlamaCpp {
+        headers.remove("x-conversation-id");
+    }
+}

@@ -1,0 +1,111 @@
+//! What each hop may see of the headers, and the receipt's own.
+
+use std::sync::LazyLock;
+
+use http::header::{CONNECTION, CONTENT_LENGTH, TE, TRANSFER_ENCODING, UPGRADE};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Version};
+
+use crate::receipt::Receipt;
+use crate::tenant::{Caller, CallerError};
+
+pub const ID: HeaderName = HeaderName::from_static("x-submeter-id");
+const OWN_PREFIX: &str = "x-submeter-";
+const HOP_BY_HOP: [&str; 8] = [
+    "connection",
+    "keep-alive",
+    "proxy-connection",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "te",
+    "transfer-encoding",
+    "upgrade",
+];
+
+/// The receipt's fields that also travel as headers or trailers.
+static FIELDS: LazyLock<Vec<(&str, HeaderName)>> = LazyLock::new(|| {
+    let fields = [
+        "input_tokens",
+        "output_tokens",
+        "token_source",
+        "energy_joules",
+        "energy_source",
+        "cost",
+        "charge",
+        "currency",
+        "carbon_g_co2eq",
+    ];
+    fields
+        .into_iter()
+        .filter_map(|field| Some((field, format!("{OWN_PREFIX}{}", field.replace('_', "-")).parse().ok()?)))
+        .collect()
+});
+
+/// The items of a header's lists, over all its lines.
+fn items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
+    headers
+        .get_all(name)
+        .into_iter()
+        .flat_map(|line| line.as_bytes().split(|byte| *byte == b','))
+        .map(<[u8]>::trim_ascii)
+}
+
+/// Removes what was meant for this hop, and anything in submeter's name.
+pub fn prepare_for_next_hop(headers: &mut HeaderMap) {
+    let named = items(headers, CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok());
+    let own =
+        headers.keys().filter(|name| name.as_str().starts_with(OWN_PREFIX) || HOP_BY_HOP.contains(&name.as_str()));
+    let unwanted: Vec<HeaderName> = named.chain(own.cloned()).collect();
+    if headers.contains_key(TRANSFER_ENCODING) {
+        headers.remove(CONTENT_LENGTH);
+    }
+    for name in unwanted {
+        headers.remove(name);
+    }
+}
+
+pub fn prepare_response(head: &mut http::response::Parts) {
+    prepare_for_next_hop(&mut head.headers);
+    // An HTTP/1.0 server must not cost the client its chunking.
+    head.version = Version::HTTP_11;
+}
+
+/// An offer of cleartext HTTP/2 is no tunnel: the request is served without it.
+pub fn asks_for_tunnel(headers: &HeaderMap) -> bool {
+    items(headers, UPGRADE).any(|protocol| !protocol.eq_ignore_ascii_case(b"h2c"))
+}
+
+pub fn accepts_trailers<B>(request: &Request<B>) -> bool {
+    request.version() == Version::HTTP_2
+        || items(request.headers(), TE).any(|item| item.eq_ignore_ascii_case(b"trailers"))
+}
+
+pub fn wants_inline(headers: &HeaderMap) -> bool {
+    items(headers, HeaderName::from_static("x-submeter-receipt")).any(|item| item.eq_ignore_ascii_case(b"inline"))
+}
+
+pub fn caller(headers: &HeaderMap) -> Result<Caller, CallerError> {
+    let lines = |name: &str| headers.get_all(name).into_iter().map(HeaderValue::as_bytes);
+    Caller::read(lines("x-submeter-tenant"), lines("x-submeter-tags"))
+}
+
+pub fn add_id(headers: &mut HeaderMap, id: uuid::Uuid) {
+    headers.extend(HeaderValue::try_from(id.to_string()).map(|value| (ID, value)));
+}
+
+/// A null field has no header.
+pub fn add_receipt(headers: &mut HeaderMap, receipt: &Receipt) {
+    add_id(headers, receipt.id);
+    for (field, value) in receipt.fields() {
+        if let Some(((_, name), value)) = FIELDS.iter().find(|(name, _)| *name == field).zip(value) {
+            headers.extend(HeaderValue::try_from(value.to_string()).map(|value| (name.clone(), value)));
+        }
+    }
+}
+
+/// hyper drops an HTTP/1 trailer that the head has not named.
+pub fn announce_trailers(headers: &mut HeaderMap) {
+    let names: Vec<&str> = ["x-submeter-id"].into_iter().chain(FIELDS.iter().map(|(_, name)| name.as_str())).collect();
+    if let Ok(value) = HeaderValue::try_from(names.join(", ")) {
+        headers.append(http::header::TRAILER, value);
+    }
+}

@@ -1,0 +1,85 @@
+//! Reads a request's body, within its limit, and prepares what the server will be sent.
+
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use http::HeaderValue;
+use http_body::Body as _;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use tokio::time::timeout;
+
+use super::refusal::Refusal;
+use crate::setting::Size;
+use crate::wire::{Added, Call, DecodeError, Endpoint, ServerKind, ask_for_counts, decode};
+
+const PAUSE_TIMEOUT: Duration = Duration::from_secs(60);
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
+/// More than this is parsed on another thread, so that it does not hold up other clients' tokens.
+const PARSED_IN_PLACE: usize = 256 << 10;
+
+pub async fn read_body(mut body: Incoming, limit: Size, expects_continue: bool) -> Result<Bytes, Refusal> {
+    let announced = body.size_hint().lower();
+    if announced > limit.0 as u64 {
+        // Polling the body would tell a client that waits to go ahead.
+        if !expects_continue {
+            discard(body);
+        }
+        return Err(Refusal::too_large(limit));
+    }
+    let mut whole = BytesMut::with_capacity((announced as usize).min(1 << 20));
+    while let Some(frame) = timeout(PAUSE_TIMEOUT, body.frame()).await.map_err(|_| Refusal::too_slow())? {
+        let Ok(data) = frame.map_err(|_| Refusal::broken_body())?.into_data() else { continue };
+        if whole.len() + data.len() > limit.0 {
+            discard(body);
+            return Err(Refusal::too_large(limit));
+        }
+        whole.extend_from_slice(&data);
+    }
+    Ok(whole.freeze())
+}
+
+/// Closing on a client that is still sending would reset the connection before it reads the refusal.
+fn discard(mut body: Incoming) {
+    tokio::spawn(timeout(DISCARD_TIMEOUT, async move { while let Some(Ok(_)) = body.frame().await {} }));
+}
+
+pub async fn in_place_or_aside<T: Send + 'static>(
+    bytes: usize,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Option<T> {
+    if bytes <= PARSED_IN_PLACE { Some(work()) } else { tokio::task::spawn_blocking(work).await.ok() }
+}
+
+pub struct Intake {
+    pub endpoint: Endpoint,
+    pub server: ServerKind,
+    pub encoding: Option<HeaderValue>,
+    pub may_ask: bool,
+    pub inline: bool,
+    pub limit: Size,
+}
+
+/// A body, not compressed, that also asks for counts.
+pub type Asking = (Bytes, Added);
+
+impl Intake {
+    pub async fn inspect(self, body: Bytes) -> Result<(Call, Option<Asking>), Refusal> {
+        let effort = if self.encoding.is_some() { usize::MAX } else { body.len() };
+        in_place_or_aside(effort, move || self.inspect_now(&body)).await.unwrap_or_else(|| Err(Refusal::broken_body()))
+    }
+
+    fn inspect_now(&self, body: &[u8]) -> Result<(Call, Option<Asking>), Refusal> {
+        let decoded = match self.encoding.as_ref().map(|encoding| decode(encoding.as_bytes(), body, self.limit.0)) {
+            Some(Err(DecodeError::TooLarge)) => return Err(Refusal::too_large(self.limit)),
+            decoded => decoded.and_then(Result::ok),
+        };
+        let body = decoded.as_deref().unwrap_or(body);
+        let call = Call::read(self.endpoint, self.server, body);
+        if call.background {
+            return Err(Refusal::detached());
+        }
+        let asking = self.may_ask.then(|| ask_for_counts(&call, body, self.inline)).flatten();
+        Ok((call, asking.map(|(json, added)| (json.into(), added))))
+    }
+}

@@ -1,0 +1,169 @@
+//! Gives the client a server's response: whole with the receipt in its headers, or as a stream.
+
+use bytes::{Bytes, BytesMut};
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, TRAILER, TRANSFER_ENCODING};
+use http::response::Parts;
+use http::{Response, StatusCode};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+
+use super::body::{Body, pipe};
+use super::intake::in_place_or_aside;
+use super::pump::Pump;
+use super::refusal::Refusal;
+use super::{Proxy, headers};
+use crate::http_client::root_cause;
+use crate::receipt::Outcome;
+use crate::settle::Open;
+use crate::wire::{Added, Api, Call, Framing, Relay, decode, read_headers, read_whole, with_receipt};
+
+/// How the client wants its receipt, and what it must not see.
+pub struct Wishes {
+    pub trailers: bool,
+    pub inline: bool,
+    pub added: Added,
+}
+
+enum Delivery {
+    Whole,
+    Framed(Framing),
+    /// Passed on as it comes, unread.
+    Opaque,
+}
+
+impl Delivery {
+    /// The response decides, since a server may read a request differently than submeter does.
+    fn of(head: &Parts, call: &Call) -> Self {
+        let content_type =
+            head.headers.get(CONTENT_TYPE).map(|value| value.as_bytes().to_ascii_lowercase()).unwrap_or_default();
+        let is = |name: &str| memchr::memmem::find(&content_type, name.as_bytes()).is_some();
+        let has_length = head.headers.contains_key(CONTENT_LENGTH);
+        let framing = match call.endpoint.api {
+            _ if !head.status.is_success() => None,
+            _ if is("event-stream") => Some(Framing::Events),
+            _ if is("ndjson") || is("jsonl") => Some(Framing::Lines),
+            Api::Ollama if call.streamed && !has_length => Some(Framing::Lines),
+            _ if call.streamed && !has_length && !is("json") => Some(Framing::Events),
+            _ => None,
+        };
+        match framing {
+            Some(_) if call.endpoint.api == Api::Unknown || head.headers.contains_key(CONTENT_ENCODING) => Self::Opaque,
+            Some(framing) => Self::Framed(framing),
+            None if !head.status.is_success() || has_length || is("json") => Self::Whole,
+            None if call.endpoint.task == crate::wire::Task::Other => Self::Opaque,
+            None => Self::Whole,
+        }
+    }
+}
+
+impl Proxy {
+    pub(super) async fn respond(
+        &self,
+        mut open: Box<Open>,
+        response: Response<Incoming>,
+        wishes: Wishes,
+    ) -> Response<Body> {
+        let (head, mut body) = response.into_parts();
+        read_headers(&head.headers, &mut open.tally);
+        // A 500 or a gateway's timeout may come after real work. The other errors are refusals.
+        open.is_void = !head.status.is_success() && !matches!(head.status.as_u16(), 424 | 500 | 502 | 504);
+        let framing = match Delivery::of(&head, &open.tally.call) {
+            Delivery::Framed(framing) => Some(framing),
+            Delivery::Opaque => None,
+            Delivery::Whole => {
+                let mut held = BytesMut::new();
+                while held.len() <= self.limits.response_body.0 {
+                    match body.frame().await {
+                        Some(Ok(frame)) => held.extend_from_slice(frame.data_ref().map_or(&[], |data| data)),
+                        Some(Err(error)) => return self.fail(open, &Refusal::bad_gateway(&root_cause(&error))).await,
+                        None => return self.respond_whole(open, head, held.freeze(), &wishes).await,
+                    }
+                }
+                return self.stream(open, head, (held.freeze(), body), None, &wishes);
+            }
+        };
+        self.stream(open, head, (Bytes::new(), body), framing, &wishes)
+    }
+
+    pub(super) async fn fail(&self, mut open: Box<Open>, refusal: &Refusal) -> Response<Body> {
+        let mut response = refusal.response(open.tally.call.endpoint.api, open.tally.call.server);
+        open.http_status = Some(refusal.status.as_u16());
+        if let Some((receipt, commit)) = open.settle(Outcome::Failed) {
+            commit.wait().await;
+            headers::add_receipt(response.headers_mut(), &receipt);
+        }
+        response
+    }
+
+    async fn respond_whole(
+        &self,
+        mut open: Box<Open>,
+        mut head: Parts,
+        mut body: Bytes,
+        wishes: &Wishes,
+    ) -> Response<Body> {
+        open.http_status = Some(head.status.as_u16());
+        let (status, limit, bytes) = (head.status, self.limits.response_body.0, body.clone());
+        let encoding = head.headers.get(CONTENT_ENCODING).cloned();
+        // Settled in the same go, so that a client that leaves meanwhile is still charged by the counts.
+        let settled = in_place_or_aside(body.len(), move || {
+            if status.is_success() {
+                let decoded = encoding.and_then(|encoding| decode(encoding.as_bytes(), &bytes, limit).ok());
+                read_whole(decoded.as_deref().unwrap_or(&bytes), &mut open.tally);
+            }
+            let outcome = if status.is_success() && !open.tally.failed { Outcome::Completed } else { Outcome::Failed };
+            open.settle(outcome)
+        });
+        headers::prepare_response(&mut head);
+        head.headers.remove(TRAILER);
+        if let Some((receipt, commit)) = settled.await.flatten() {
+            commit.wait().await;
+            headers::add_receipt(&mut head.headers, &receipt);
+            if let Some(json) = wishes.inline.then(|| with_receipt(&body, &receipt.to_json())).flatten() {
+                body = json.into();
+            }
+        }
+        if status != StatusCode::NO_CONTENT {
+            head.headers.insert(CONTENT_LENGTH, body.len().into());
+        }
+        Response::from_parts(head, Body::whole(body))
+    }
+
+    /// `start` is what has already been read of `body`.
+    fn stream(
+        &self,
+        mut open: Box<Open>,
+        mut head: Parts,
+        (start, body): (Bytes, Incoming),
+        framing: Option<Framing>,
+        wishes: &Wishes,
+    ) -> Response<Body> {
+        let ends_by_closing =
+            !head.headers.contains_key(CONTENT_LENGTH) && !head.headers.contains_key(TRANSFER_ENCODING);
+        headers::prepare_response(&mut head);
+        head.headers.remove(CONTENT_LENGTH);
+        headers::add_id(&mut head.headers, open.id);
+        if wishes.trailers {
+            headers::announce_trailers(&mut head.headers);
+        }
+        open.http_status = Some(head.status.as_u16());
+        open.tally.failed |= !head.status.is_success();
+        open.tally.has_gaps |= framing.is_none();
+
+        let (inlet, outlet) = pipe();
+        if !start.is_empty() {
+            inlet.send(start);
+        }
+        let relay = framing.map(|framing| Relay::new(framing, wishes.added, wishes.inline, self.limits.event.0));
+        let pump = Pump {
+            body,
+            inlet,
+            relay,
+            trailers: wishes.trailers.then(Default::default),
+            buffer: self.limits.stream_buffer.0,
+            ends_by_closing,
+        };
+        tokio::spawn(pump.run(open));
+        Response::from_parts(head, Body::Metered(outlet))
+    }
+}

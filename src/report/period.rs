@@ -1,0 +1,66 @@
+//! The ends of a period, as people type them.
+
+use std::str::FromStr;
+
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+use jiff::{Span, Timestamp};
+
+#[derive(Clone, Debug)]
+pub enum Moment {
+    Exact(Timestamp),
+    /// In the site's time zone.
+    Local(DateTime),
+    Ago(Span),
+}
+
+impl Moment {
+    /// Beyond the calendar's range, it is the nearest end of it.
+    pub fn resolve(&self, zone: &TimeZone, now: Timestamp) -> Timestamp {
+        match self {
+            Self::Exact(time) => *time,
+            Self::Local(time) => {
+                zone.to_timestamp(*time).unwrap_or(if time.year() > 0 { Timestamp::MAX } else { Timestamp::MIN })
+            }
+            Self::Ago(span) => now
+                .to_zoned_datetime(zone.clone())
+                .checked_sub(span.abs())
+                .map_or(Timestamp::MIN, |time| time.timestamp()),
+        }
+    }
+}
+
+impl FromStr for Moment {
+    type Err = &'static str;
+    fn from_str(typed: &str) -> Result<Self, Self::Err> {
+        let typed = typed.trim();
+        let local = || typed.parse().or_else(|_| format!("{typed}-01").parse()).map(Self::Local);
+        let moment = typed
+            .parse()
+            .map(Self::Exact)
+            .or_else(|_| local())
+            .or_else(|_| typed.to_lowercase().parse().map(Self::Ago));
+        moment.map_err(|_| "write a time as 2026-03, 2026-03-15, \"2026-03-15 08:00\" or 2026-03-15T08:00:00Z, or how long ago as 7d or 12h")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_without_an_offset_are_in_the_sites_zone() {
+        let (paris, now) = (TimeZone::get("Europe/Paris").unwrap(), "2026-03-30T10:00:00Z".parse().unwrap());
+        for (typed, expected) in [
+            ("2026-03", "2026-02-28T23:00:00Z"),
+            (" 2026-07-01 ", "2026-06-30T22:00:00Z"),
+            ("2026-07-01 08:30", "2026-07-01T06:30:00Z"),
+            ("2026-07-01T08:30:00-04:00", "2026-07-01T12:30:00Z"),
+            ("12H", "2026-03-29T22:00:00Z"),
+            ("7d", "2026-03-23T11:00:00Z"),
+        ] {
+            assert_eq!(typed.parse::<Moment>().unwrap().resolve(&paris, now).to_string(), expected, "{typed}");
+        }
+        assert!("03/04/2026".parse::<Moment>().is_err(), "that is two different days");
+    }
+}

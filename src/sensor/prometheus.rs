@@ -1,0 +1,149 @@
+//! Any Prometheus endpoint: a GPU exporter, or a node's or a PDU's meter.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
+
+use super::exposition::{Series, series};
+use super::settings::{PrometheusSettings, Selection, Unit};
+use super::{Channel, Device, Sensor, SensorError, Source, Timing, select};
+use crate::http_client::{Connector, connector, root_cause};
+use crate::units::Joules;
+
+/// dcgm-exporter collects every 30 s unless told otherwise, and node meters can be slower.
+const TIMING: Timing = Timing { lag: Duration::ZERO, refresh: Duration::from_secs(75), power_is_mean: false };
+const TIMEOUT: Duration = Duration::from_secs(10);
+const LARGEST_PAGE: usize = 32 << 20;
+
+struct Endpoint {
+    settings: PrometheusSettings,
+    selection: Option<Selection>,
+    client: Client<Connector, Empty<Bytes>>,
+}
+
+pub fn open(settings: &PrometheusSettings, selection: Option<Selection>) -> Result<Source, SensorError> {
+    let connector = connector(settings.url.is_tls()).map_err(|error| SensorError::Misconfigured(error.to_string()))?;
+    let client = Client::builder(TokioExecutor::new()).pool_max_idle_per_host(0).build(connector);
+    // Labels are a choice of devices too.
+    let selection = selection.or((!settings.labels.is_empty()).then_some(Selection::All));
+    let endpoint = Endpoint { settings: settings.clone(), selection, client };
+    let (devices, notes) = match endpoint.scrape() {
+        Ok(found) => (found.into_iter().map(|(device, _)| device).collect(), Vec::new()),
+        // In a pod, the exporter may simply start later.
+        Err(SensorError::Failed(reason)) => {
+            (Vec::new(), vec![format!("{reason}; energy is estimated until it answers")])
+        }
+        Err(error) => return Err(error),
+    };
+    Ok(Source { name: "prometheus", devices, notes, timing: TIMING, sensor: Some(Box::new(endpoint)) })
+}
+
+impl Sensor for Endpoint {
+    fn sample(&mut self) -> Result<Vec<Channel>, SensorError> {
+        Ok(self.scrape()?.into_iter().map(|(_, channel)| channel).collect())
+    }
+}
+
+impl Endpoint {
+    fn scrape(&self) -> Result<Vec<(Device, Channel)>, SensorError> {
+        let failed = |reason: String| SensorError::Failed(format!("{}: {reason}", self.settings.url));
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .map_err(|error| failed(error.to_string()))?;
+        let page = runtime.block_on(async { tokio::time::timeout(TIMEOUT, self.fetch()).await });
+        let page = page.map_err(|_| failed(format!("no answer in {TIMEOUT:?}")))?.map_err(failed)?;
+        let found = devices(&String::from_utf8_lossy(&page), &self.settings);
+        if found.is_empty() {
+            let (metric, labels) = (self.settings.metrics.first().map_or("", |(name, _)| name), &self.settings.labels);
+            return Err(failed(format!("it has no {metric} with the labels {labels:?}; check [energy.prometheus]")));
+        }
+        select(found, self.selection.as_ref())
+    }
+
+    async fn fetch(&self) -> Result<Bytes, String> {
+        let response = self.client.get(self.settings.url.0.clone()).await.map_err(|error| root_cause(&error))?;
+        if !response.status().is_success() {
+            return Err(format!("it answered {}", response.status()));
+        }
+        let body = Limited::new(response.into_body(), LARGEST_PAGE).collect().await;
+        body.map(|body| body.to_bytes()).map_err(|error| error.to_string())
+    }
+}
+
+/// An exporter repeats a GPU's figure for each of its slices and pods, so a device takes the largest, not the sum.
+fn devices(page: &str, settings: &PrometheusSettings) -> Vec<(Device, Channel)> {
+    let mut found: BTreeMap<String, (Device, Channel)> = BTreeMap::new();
+    for (line, (metric, unit)) in
+        page.lines().flat_map(|line| settings.metrics.iter().map(move |metric| (line, metric)))
+    {
+        let Some(Series { labels, value }) = series(line, metric) else { continue };
+        if value < 0.0 || !settings.labels.iter().all(|(key, wanted)| labels.get(key) == Some(wanted)) {
+            continue;
+        }
+        // Outside the presets, a repeated GPU can still be told by its UUID.
+        let naming = if settings.device_labels.is_empty() { &["UUID", "uuid"] } else { settings.device_labels };
+        let names: Vec<String> =
+            naming.iter().filter_map(|key| labels.get(*key)).filter(|name| !name.is_empty()).cloned().collect();
+        let all_labels = || labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(" ");
+        let id = names.first().cloned().unwrap_or_else(all_labels);
+        let (device, channel) = found.entry(id.clone()).or_insert_with(|| {
+            (
+                Device { id: id.clone(), description: metric.clone(), ..Device::default() },
+                Channel { id, ..Channel::default() },
+            )
+        });
+        device.aliases.extend(names);
+        match unit {
+            Unit::Joules(size) => channel.counter = channel.counter.max(Some(Joules::from_f64(value * size))),
+            Unit::Watts(size) => channel.watts = Some(channel.watts.unwrap_or(0.0).max(value * size)),
+        }
+    }
+    found.into_values().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(settings: &str, page: &str) -> Vec<(String, Option<f64>, Option<f64>)> {
+        let settings = toml::from_str(&format!("url = 'http://127.0.0.1:1/metrics'\n{settings}")).unwrap();
+        devices(page, &settings)
+            .into_iter()
+            .map(|(_, found)| (found.id, found.counter.map(Joules::to_f64), found.watts))
+            .collect()
+    }
+
+    const DCGM: &str = r#"
+DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION{gpu="0",UUID="GPU-a",GPU_I_ID="1",pod="chat"} 5000
+DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION{gpu="0",UUID="GPU-a",GPU_I_ID="2",pod="chat"} 5000
+DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION{gpu="1",UUID="GPU-b",pod="training"} 9000
+DCGM_FI_DEV_POWER_USAGE{gpu="0",UUID="GPU-a",GPU_I_ID="1",pod="chat"} 120.5
+DCGM_FI_DEV_POWER_USAGE{gpu="0",UUID="GPU-a",GPU_I_ID="2",pod="chat"} 120.5
+"#;
+
+    #[test]
+    fn dcgm_is_in_millijoules_and_a_gpu_counts_once_for_all_its_slices() {
+        assert_eq!(
+            read("preset = 'DCGM'\nlabels = { pod = 'chat' }", DCGM),
+            [("GPU-a".into(), Some(5.0), Some(120.5))]
+        );
+        assert_eq!(read("metric = 'DCGM_FI_DEV_POWER_USAGE'\nunit = 'W'", DCGM), [("GPU-a".into(), None, Some(120.5))]);
+    }
+
+    #[test]
+    fn amd_is_in_microjoules_and_a_gpu_counts_once_for_all_its_partitions() {
+        let page = "amd_gpu_energy_consumed{gpu_id=\"0\",serial_number=\"S\"} 5e6\namd_gpu_energy_consumed{gpu_id=\"1\",serial_number=\"S\"} 0";
+        assert_eq!(read("preset = 'amd'", page), [("S".into(), Some(5.0), None)]);
+    }
+
+    #[test]
+    fn each_outlet_of_a_pdu_is_a_device() {
+        let found = read("metric = 'pdu_kwh'\nunit = 'kwh'", "pdu_kwh{outlet=\"1\"} 2\npdu_kwh{outlet=\"2\"} 0.5");
+        assert_eq!(found, [("outlet=1".into(), Some(7.2e6), None), ("outlet=2".into(), Some(1.8e6), None)]);
+    }
+}

@@ -1,0 +1,200 @@
+//! The `[energy]` table.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use crate::http_client::Url;
+use crate::setting::{Amount, Span, choose};
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct EnergySettings {
+    pub source: Option<toml::Spanned<SourceKind>>,
+    pub devices: Option<Selection>,
+    pub interval: Interval,
+    pub host_watts: Amount,
+    /// Drawn under load, where no reading says.
+    pub watts: Option<Amount>,
+    pub idle_watts: Option<Amount>,
+    pub nvml_library: Option<PathBuf>,
+    /// Where sysfs is mounted.
+    pub sysfs: Option<PathBuf>,
+    pub prometheus: Option<PrometheusSettings>,
+}
+
+impl EnergySettings {
+    pub fn kind(&self) -> SourceKind {
+        self.source.as_ref().map_or(SourceKind::Auto, |source| *source.get_ref())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum SourceKind {
+    Auto,
+    Nvml,
+    Hwmon,
+    Rapl,
+    Prometheus,
+    Estimate,
+}
+
+impl TryFrom<String> for SourceKind {
+    type Error = String;
+    fn try_from(typed: String) -> Result<Self, String> {
+        use SourceKind::*;
+        let kinds = [
+            ("auto", Auto),
+            ("nvml", Nvml),
+            ("hwmon", Hwmon),
+            ("rapl", Rapl),
+            ("prometheus", Prometheus),
+            ("estimate", Estimate),
+        ];
+        choose(&typed, "a source of energy readings", &kinds)
+    }
+}
+
+/// A whole number of the meter's slices.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "Span")]
+pub struct Interval(pub Duration);
+
+impl Default for Interval {
+    fn default() -> Self {
+        Self(Duration::from_secs(1))
+    }
+}
+
+impl TryFrom<Span> for Interval {
+    type Error = String;
+    fn try_from(Span(typed): Span) -> Result<Self, String> {
+        if typed.is_zero() || typed > Duration::from_secs(60) {
+            return Err("the interval must be above zero and at most \"60s\"; \"1s\" suits most sensors".to_owned());
+        }
+        Ok(Self(crate::meter::SLICE.mul_f64(typed.div_duration_f64(crate::meter::SLICE).ceil())))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "TypedSelection")]
+pub enum Selection {
+    All,
+    Named(Vec<String>),
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected \"all\", or a list of device ids or indexes")]
+enum TypedSelection {
+    Index(u32),
+    Name(String),
+    List(Vec<TypedSelection>),
+}
+
+impl TypedSelection {
+    fn names(self) -> Vec<String> {
+        match self {
+            Self::Index(index) => vec![index.to_string()],
+            Self::Name(names) => names.split(',').map(|name| name.trim().to_owned()).collect(),
+            Self::List(items) => items.into_iter().flat_map(Self::names).collect(),
+        }
+    }
+}
+
+impl TryFrom<TypedSelection> for Selection {
+    type Error = &'static str;
+    fn try_from(typed: TypedSelection) -> Result<Self, Self::Error> {
+        match typed.names() {
+            names if names.is_empty() => Err("no device is named; use \"all\" or a list of ids, or remove the line"),
+            names if names.iter().any(|name| name.eq_ignore_ascii_case("all")) => Ok(Self::All),
+            names => Ok(Self::Named(names)),
+        }
+    }
+}
+
+/// Which series to read, after a preset has been filled in.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "TypedPrometheus")]
+pub struct PrometheusSettings {
+    pub url: Url,
+    pub metrics: Vec<(String, Unit)>,
+    pub labels: BTreeMap<String, String>,
+    /// Labels that name a device, the surest first. With none, every series is a device of its own.
+    pub device_labels: &'static [&'static str],
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct TypedPrometheus {
+    url: Url,
+    preset: Option<String>,
+    metric: Option<String>,
+    unit: Option<Unit>,
+    #[serde(default)]
+    labels: BTreeMap<String, String>,
+}
+
+type Preset = (&'static [(&'static str, Unit)], &'static [&'static str]);
+const DCGM: Preset = (
+    &[("DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION", Unit::Joules(1e-3)), ("DCGM_FI_DEV_POWER_USAGE", Unit::Watts(1.0))],
+    &["UUID", "gpu"],
+);
+/// Its names may have a prefix. The partitions of one GPU share a serial number.
+const AMD: Preset = (
+    &[
+        ("gpu_energy_consumed", Unit::Joules(1e-6)),
+        ("amd_gpu_energy_consumed", Unit::Joules(1e-6)),
+        ("gpu_power_usage", Unit::Watts(1.0)),
+        ("amd_gpu_power_usage", Unit::Watts(1.0)),
+        ("gpu_package_power", Unit::Watts(1.0)),
+        ("amd_gpu_package_power", Unit::Watts(1.0)),
+    ],
+    &["serial_number", "gpu_uuid", "gpu_id"],
+);
+
+impl TryFrom<TypedPrometheus> for PrometheusSettings {
+    type Error = String;
+    fn try_from(typed: TypedPrometheus) -> Result<Self, String> {
+        let (metrics, device_labels) = match (typed.preset, typed.metric, typed.unit) {
+            (Some(preset), None, None) => {
+                let (metrics, labels) =
+                    choose(&preset, "a preset", &[("dcgm", DCGM), ("dcgm-exporter", DCGM), ("amd", AMD)])?;
+                (metrics.iter().map(|(name, unit)| ((*name).to_owned(), *unit)).collect(), labels)
+            }
+            (None, Some(metric), Some(unit)) => (vec![(metric.trim().to_owned(), unit)], &[][..]),
+            _ => return Err("give either a preset (\"dcgm\" or \"amd\"), or a metric and its unit".to_owned()),
+        };
+        Ok(Self { url: typed.url, metrics, labels: typed.labels, device_labels })
+    }
+}
+
+/// A running total of energy or a power, with the size of one unit.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Unit {
+    Joules(f64),
+    Watts(f64),
+}
+
+impl TryFrom<String> for Unit {
+    type Error = String;
+    fn try_from(typed: String) -> Result<Self, String> {
+        use Unit::*;
+        // Ignoring case would read a megajoule as a millijoule.
+        if typed.trim().starts_with('M') {
+            return Err(format!("{typed:?} could be mega or milli; for milli write \"mJ\" or \"mW\""));
+        }
+        let energies = [
+            ("J", Joules(1.0)),
+            ("mJ", Joules(1e-3)),
+            ("uJ", Joules(1e-6)),
+            ("Wh", Joules(3.6e3)),
+            ("kWh", Joules(3.6e6)),
+        ];
+        let powers = [("W", Watts(1.0)), ("mW", Watts(1e-3)), ("uW", Watts(1e-6)), ("kW", Watts(1e3))];
+        choose(&typed.replace(['µ', 'μ'], "u"), "a unit of energy or power", &[&energies[..], &powers[..]].concat())
+    }
+}

@@ -1,0 +1,184 @@
+//! Wires one serving process together, and takes it apart in the order that loses nothing.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::task::JoinSet;
+
+use crate::admin::{self, Admin};
+use crate::config::Config;
+use crate::ledger::{Ledger, LedgerError, Reader, State};
+use crate::meter::Assumptions;
+use crate::proxy::{self, Proxy, Shutdown};
+use crate::sensor::{Channel, Sampler, Source};
+use crate::setting::Address;
+use crate::settle::{Books, Setup};
+use crate::telemetry::{Destination, SpanExport, TelemetryError};
+use crate::upstream::{Status, Upstream, UpstreamError};
+
+const PROBE_WHILE_READY: Duration = Duration::from_secs(15);
+const PROBE_WHILE_NOT_READY: Duration = Duration::from_secs(1);
+const LAST_RECEIPTS_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ServiceError {
+    #[error("no model server is named; pass --upstream URL, or add an [[upstreams]] table to the settings file")]
+    NoUpstream,
+    #[error("cannot listen on {0}: {1}; choose another address with {2}")]
+    Listen(SocketAddr, std::io::Error, &'static str),
+    #[error("cannot start a thread: {0}")]
+    Thread(std::io::Error),
+    #[error("{0} records could not be written to the ledger; the receipts among them are in the log above")]
+    Unwritten(usize),
+    #[error(transparent)]
+    Ledger(#[from] LedgerError),
+    #[error(transparent)]
+    Upstream(#[from] UpstreamError),
+    #[error(transparent)]
+    Telemetry(#[from] TelemetryError),
+}
+
+/// A sensor and its first sample. Reading blocks, so it is made before the runtime starts.
+pub struct Energy {
+    pub source: Source,
+    pub assumptions: Assumptions,
+    first: Option<Vec<Channel>>,
+}
+
+impl Energy {
+    pub fn new(mut source: Source, config: &Config) -> Self {
+        let first = source.sensor.as_mut().and_then(|sensor| sensor.sample().ok());
+        Self { assumptions: source.assumptions(&config.energy, first.as_deref().unwrap_or_default()), source, first }
+    }
+}
+
+pub struct Service {
+    /// One for each upstream.
+    pub addresses: Vec<SocketAddr>,
+    pub admin_address: SocketAddr,
+    books: Arc<Books>,
+    shutdown: Shutdown,
+    drain: Duration,
+    sampler: Sampler,
+    spans: Option<SpanExport>,
+    tasks: JoinSet<()>,
+}
+
+impl Service {
+    pub fn start(
+        config: &Config,
+        data_dir: &Path,
+        energy: Energy,
+        spans: Option<&Destination>,
+    ) -> Result<Self, ServiceError> {
+        if config.upstreams.is_empty() {
+            return Err(ServiceError::NoUpstream);
+        }
+        let upstreams = config
+            .upstreams
+            .iter()
+            .map(|settings| Upstream::new(settings).map(Arc::new))
+            .collect::<Result<Vec<_>, _>>()?;
+        let ledger = Ledger::open(data_dir)?;
+        let (admin_listener, admin_address) = listen(config.admin, "--admin")?;
+        let listeners = config
+            .upstreams
+            .iter()
+            .map(|settings| listen(settings.listen(), "--listen"))
+            .collect::<Result<Vec<_>, _>>()?;
+        let spans = spans
+            .map(|destination| SpanExport::start(destination, data_dir, ledger.clone(), config.instance.clone()))
+            .transpose()?;
+
+        ledger.keep(
+            State::TimeZone,
+            config.time_zone.as_ref().and_then(|zone| zone.iana_name()).unwrap_or("UTC").to_owned(),
+        );
+        let Energy { source, assumptions, first } = energy;
+        let setup = Setup {
+            instance: config.instance.clone(),
+            rates: config.rates.clone(),
+            energy_source: source.name,
+            devices: source.identity(),
+            reading_interval: config.energy.interval.0,
+            assumptions,
+        };
+        let books = Arc::new(Books::new(setup, ledger, Reader::open(data_dir)?.state(State::Weights)?.as_deref()));
+        let (schedule, reading_books) = ((books.epoch, config.energy.interval.0, source.timing), Arc::clone(&books));
+        let sampler = Sampler::start(source.sensor, first, schedule, move |update| reading_books.sensor_update(update));
+
+        let (shutdown, mut tasks, mut addresses) = (Shutdown::default(), JoinSet::new(), Vec::new());
+        for ((listener, address), upstream) in listeners.into_iter().zip(&upstreams) {
+            let proxy = Proxy { upstream: Arc::clone(upstream), books: Arc::clone(&books), limits: config.limits };
+            tasks.spawn(proxy::serve(listener, Arc::new(proxy), shutdown.clone()));
+            addresses.push(address);
+        }
+        tasks.spawn(Arc::clone(&books).keep());
+        tasks.spawn(watch(upstreams.clone(), Arc::clone(&books)));
+        let routes = admin::routes(Admin { books: Arc::clone(&books), upstreams, draining: shutdown.drain.clone() });
+        tasks.spawn(async { drop(axum::serve(admin_listener, routes).await) });
+        let sampler = sampler.map_err(ServiceError::Thread)?;
+        Ok(Self { addresses, admin_address, books, shutdown, drain: config.limits.drain.0, sampler, spans, tasks })
+    }
+
+    /// Lets requests in flight finish, until the drain time is over or `hurry` resolves.
+    pub async fn stop(mut self, hurry: impl Future<Output = ()>) -> Result<(), ServiceError> {
+        self.shutdown.drain.cancel();
+        self.shutdown.connections.close();
+        tokio::select! {
+            () = self.shutdown.connections.wait() => {}
+            () = tokio::time::sleep(self.drain) => {}
+            () = hurry => {}
+        }
+        if !self.shutdown.connections.is_empty() {
+            tracing::warn!("cutting off {} requests that have not finished", self.books.requests_in_flight());
+            self.books.cut_off();
+            self.shutdown.force.cancel();
+        }
+        tokio::time::timeout(LAST_RECEIPTS_TIMEOUT, self.books.settled()).await.ok();
+        self.sampler.stop().await;
+        self.tasks.shutdown().await;
+        self.books.close();
+        if let Some(spans) = self.spans {
+            self.books.ledger.flush().await;
+            spans.stop().await;
+        }
+        match self.books.ledger.close().await {
+            0 => Ok(()),
+            lost => Err(ServiceError::Unwritten(lost)),
+        }
+    }
+}
+
+fn listen(Address(address): Address, flag: &'static str) -> Result<(TcpListener, SocketAddr), ServiceError> {
+    let bind = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        // A client that vanishes without closing is noticed in the end.
+        socket.set_keepalive(true)?;
+        socket.bind(address)?;
+        let bound = socket.local_addr()?;
+        Ok((socket.listen(4096)?, bound))
+    };
+    bind().map_err(|error| ServiceError::Listen(address, error, flag))
+}
+
+/// Keeps each upstream's kind and readiness current, and tells the meter while one is starting.
+async fn watch(upstreams: Vec<Arc<Upstream>>, books: Arc<Books>) {
+    let is_down = |upstream: &Upstream| matches!(upstream.status(), Some(Status::NotReady(_)));
+    let mut next_full_round = tokio::time::Instant::now();
+    loop {
+        let is_full_round = tokio::time::Instant::now() >= next_full_round;
+        if is_full_round {
+            next_full_round = tokio::time::Instant::now() + PROBE_WHILE_READY;
+        }
+        for upstream in upstreams.iter().filter(|upstream| is_full_round || is_down(upstream)) {
+            upstream.probe(None).await;
+        }
+        books.set_server_loading(upstreams.iter().any(|upstream| is_down(upstream)));
+        tokio::time::sleep(PROBE_WHILE_NOT_READY).await;
+    }
+}

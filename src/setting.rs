@@ -1,0 +1,143 @@
+//! Values as people type them in the settings file. Each refuses what it cannot be, and says what would do.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use jiff::SignedDuration;
+use serde::Deserialize;
+
+/// A number, in quotes or not.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a number")]
+pub enum Typed {
+    Number(f64),
+    Text(String),
+}
+
+impl Typed {
+    pub fn number(self) -> Result<f64, String> {
+        let number = match self {
+            Self::Number(number) => number,
+            Self::Text(text) => text
+                .trim()
+                .parse()
+                .map_err(|_| format!("{text:?} is not a number; write it like 0.25, with a point and no unit"))?,
+        };
+        if number.abs() <= 1e9 {
+            Ok(number)
+        } else {
+            Err(format!("{number} is out of range; use a number under a billion"))
+        }
+    }
+}
+
+/// A number that may be negative.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "Typed")]
+pub struct Signed(pub f64);
+
+impl TryFrom<Typed> for Signed {
+    type Error = String;
+    fn try_from(typed: Typed) -> Result<Self, String> {
+        typed.number().map(Self)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(try_from = "Typed")]
+pub struct Amount(pub f64);
+
+impl TryFrom<Typed> for Amount {
+    type Error = String;
+    fn try_from(typed: Typed) -> Result<Self, String> {
+        let number = typed.number()?;
+        if number >= 0.0 { Ok(Self(number)) } else { Err(format!("{number} is negative; use zero or more")) }
+    }
+}
+
+/// "30s", "500 ms", "2 minutes", or a number of seconds.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "Typed")]
+pub struct Span(pub Duration);
+
+impl TryFrom<Typed> for Span {
+    type Error = String;
+    fn try_from(typed: Typed) -> Result<Self, String> {
+        let seconds = match typed {
+            Typed::Text(text) if text.contains(char::is_alphabetic) => {
+                let parsed = text.trim().to_lowercase().parse::<SignedDuration>();
+                parsed
+                    .map_err(|_| format!("{text:?} is not a length of time; write it like \"30s\" or \"500ms\""))?
+                    .as_secs_f64()
+            }
+            number => number.number()?,
+        };
+        Amount::try_from(Typed::Number(seconds)).map(|seconds| Self(Duration::from_secs_f64(seconds.0)))
+    }
+}
+
+/// "64 MiB", "500kb", or a number of bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "Typed")]
+pub struct Size(pub usize);
+
+impl TryFrom<Typed> for Size {
+    type Error = String;
+    fn try_from(typed: Typed) -> Result<Self, String> {
+        let bytes = match typed {
+            Typed::Text(text) => {
+                text.trim()
+                    .parse::<ByteSize>()
+                    .map_err(|_| format!("{text:?} is not a size; write it like \"64 MiB\""))?
+                    .0
+            }
+            Typed::Number(bytes) => bytes as u64,
+        };
+        match usize::try_from(bytes) {
+            Ok(bytes) if (1024..=1 << 40).contains(&(bytes as u64)) => Ok(Self(bytes)),
+            _ => Err(format!("{bytes} bytes is out of range; use 1 KiB to 1 TiB, with a unit, like \"64 MiB\"")),
+        }
+    }
+}
+
+impl std::fmt::Display for Size {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        ByteSize(self.0 as u64).fmt(f)
+    }
+}
+
+/// The entry of `options` that `typed` names, in any letter case.
+pub fn choose<T: Copy>(typed: &str, what: &str, options: &[(&str, T)]) -> Result<T, String> {
+    let found = options.iter().find(|(name, _)| name.eq_ignore_ascii_case(typed.trim()));
+    found.map(|(_, value)| *value).ok_or_else(|| {
+        let names: Vec<&str> = options.iter().map(|(name, _)| *name).collect();
+        format!("{typed:?} is not {what}; use one of {}", names.join(", "))
+    })
+}
+
+/// "127.0.0.1:8787", "localhost:8787", or just a port on loopback.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "Typed")]
+pub struct Address(pub SocketAddr);
+
+impl std::str::FromStr for Address {
+    type Err = String;
+    fn from_str(typed: &str) -> Result<Self, String> {
+        let text = typed.trim().to_ascii_lowercase().replace("localhost:", "127.0.0.1:");
+        let address = text.parse().or_else(|_| text.parse().map(|port: u16| SocketAddr::from(([127, 0, 0, 1], port))));
+        address.map(Self).map_err(|_| {
+            format!("{typed:?} is not an address to listen on; write it like 127.0.0.1:8787 or 0.0.0.0:8787")
+        })
+    }
+}
+
+impl TryFrom<Typed> for Address {
+    type Error = String;
+    fn try_from(typed: Typed) -> Result<Self, String> {
+        match typed {
+            Typed::Number(port) => port.to_string().parse(),
+            Typed::Text(text) => text.parse(),
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! A request's life from admission to receipt. The only place that joins meter, pricing and ledger.
+
+mod names;
+mod open;
+mod overhead;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio_util::task::TaskTracker;
+
+use self::names::Names;
+pub use self::open::{Admission, Open};
+use self::overhead::SensorState;
+use crate::ledger::{Ledger, State};
+use crate::meter::{Assumptions, Learned, Meter};
+use crate::pricing::Rates;
+use crate::receipt::StatedRates;
+
+/// What is being metered, and at what rates.
+pub struct Setup {
+    pub instance: String,
+    pub rates: Rates,
+    pub energy_source: &'static str,
+    /// Tells this set of devices from another.
+    pub devices: String,
+    pub reading_interval: Duration,
+    pub assumptions: Assumptions,
+}
+
+#[derive(Deserialize, Serialize)]
+struct SavedWeights {
+    devices: String,
+    models: Learned,
+}
+
+pub struct Books {
+    setup: Setup,
+    stated_rates: Arc<StatedRates>,
+    pub epoch: Instant,
+    pub ledger: Ledger,
+    meter: Mutex<Meter>,
+    names: Mutex<Names>,
+    sensor: Mutex<SensorState>,
+    in_flight: TaskTracker,
+    is_cutting_off: AtomicBool,
+}
+
+impl Books {
+    /// `saved` is the ledger's `State::Weights`.
+    pub fn new(setup: Setup, ledger: Ledger, saved: Option<&str>) -> Self {
+        let saved = saved.and_then(|json| serde_json::from_str::<SavedWeights>(json).ok());
+        let learned =
+            saved.filter(|saved| saved.devices == setup.devices).map(|saved| saved.models).unwrap_or_default();
+        Self {
+            stated_rates: Arc::new(setup.rates.stated()),
+            epoch: Instant::now(),
+            ledger,
+            meter: Mutex::new(Meter::new(setup.assumptions, learned)),
+            names: Mutex::default(),
+            sensor: Mutex::default(),
+            in_flight: TaskTracker::new(),
+            is_cutting_off: AtomicBool::new(false),
+            setup,
+        }
+    }
+
+    pub fn set_server_loading(&self, loading: bool) {
+        self.meter.lock().set_server_loading(self.epoch.elapsed(), loading);
+    }
+
+    /// From now on, a request that is dropped was interrupted by submeter, not cancelled by its client.
+    pub fn cut_off(&self) {
+        self.is_cutting_off.store(true, Ordering::Relaxed);
+    }
+
+    pub fn requests_in_flight(&self) -> usize {
+        self.in_flight.len()
+    }
+
+    /// Waits until every request has its receipt.
+    pub async fn settled(&self) {
+        self.in_flight.close();
+        self.in_flight.wait().await;
+    }
+
+    fn save_weights(&self) {
+        let saved = SavedWeights { devices: self.setup.devices.clone(), models: self.meter.lock().learned() };
+        if let Ok(json) = serde_json::to_string(&saved) {
+            self.ledger.keep(State::Weights, json);
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! What is learned of models by name. Only names that a server has reported are kept, and only so many.
+
+use std::collections::HashMap;
+
+use crate::wire::Estimator;
+
+const MOST_NAMES: usize = 1024;
+
+#[derive(Default)]
+pub struct Names(HashMap<String, Served>);
+
+/// One upstream's models.
+#[derive(Default)]
+pub struct Served {
+    /// From the name that clients ask for.
+    reported: HashMap<String, String>,
+    latest: Option<String>,
+    estimators: HashMap<String, Estimator>,
+}
+
+impl Names {
+    pub fn of(&mut self, upstream: &str) -> &mut Served {
+        self.0.entry(upstream.to_owned()).or_default()
+    }
+}
+
+impl Served {
+    /// What the server has called the model that was asked for by this name.
+    pub fn reported_for(&self, requested: Option<&str>) -> Option<&String> {
+        self.reported.get(requested.unwrap_or_default())
+    }
+
+    /// The best guess at the model that will answer.
+    pub fn expected(&self, requested: Option<&str>) -> Option<&String> {
+        self.reported_for(requested).or(self.latest.as_ref())
+    }
+
+    pub fn learn(&mut self, requested: Option<&str>, reported: &str) {
+        if self.reported_for(requested).is_none_or(|known| known != reported) {
+            make_room(&mut self.reported).insert(requested.unwrap_or_default().to_owned(), reported.to_owned());
+        }
+        if self.latest.as_deref() != Some(reported) {
+            self.latest = Some(reported.to_owned());
+        }
+    }
+
+    pub fn estimator(&mut self, model: Option<&str>) -> &mut Estimator {
+        make_room(&mut self.estimators).entry(model.unwrap_or_default().to_owned()).or_default()
+    }
+}
+
+fn make_room<T>(map: &mut HashMap<String, T>) -> &mut HashMap<String, T> {
+    if map.len() > MOST_NAMES {
+        map.clear();
+    }
+    map
+}

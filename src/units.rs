@@ -1,0 +1,181 @@
+//! Quantities that are billed, as integers, so that sums are exact.
+
+use std::fmt;
+use std::iter::Sum;
+use std::ops::{Add, AddAssign, Sub, SubAssign};
+
+use serde::{Serialize, Serializer};
+use serde_json::value::RawValue;
+
+/// A number that is written in plain decimals, never with an exponent.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Decimal {
+    digits: i128,
+    places: u32,
+}
+
+impl Decimal {
+    /// Rounds to nine places.
+    pub fn from_f64(value: f64) -> Self {
+        Self { digits: (value * 1e9).round() as i128, places: 9 }
+    }
+
+    pub fn to_f64(self) -> f64 {
+        self.digits as f64 / 10f64.powi(self.places as i32)
+    }
+}
+
+impl fmt::Display for Decimal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let scale = 10u128.pow(self.places);
+        let (whole, mut fraction) = (self.digits.unsigned_abs() / scale, self.digits.unsigned_abs() % scale);
+        write!(f, "{}{whole}", if self.digits < 0 { "-" } else { "" })?;
+        if fraction == 0 {
+            return Ok(());
+        }
+        let mut places = self.places as usize;
+        while fraction % 10 == 0 {
+            fraction /= 10;
+            places -= 1;
+        }
+        write!(f, ".{fraction:0places$}")
+    }
+}
+
+impl Serialize for Decimal {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        RawValue::from_string(self.to_string()).map_err(serde::ser::Error::custom)?.serialize(serializer)
+    }
+}
+
+macro_rules! quantity {
+    ($(#[$doc:meta])* $name:ident, $places:literal) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+        pub struct $name(i128);
+
+        impl $name {
+            /// From a count of the smallest unit.
+            pub const fn from_raw(raw: i64) -> Self {
+                Self(raw as i128)
+            }
+
+            /// A count of the smallest unit. Only totals can outgrow it, and they are not stored.
+            pub fn raw(self) -> i64 {
+                self.0.clamp(i64::MIN.into(), i64::MAX.into()) as i64
+            }
+
+            pub fn from_f64(value: f64) -> Self {
+                Self::from_raw((value * 10f64.powi($places)).round() as i64)
+            }
+
+            pub fn to_f64(self) -> f64 {
+                self.decimal().to_f64()
+            }
+
+            pub fn decimal(self) -> Decimal {
+                Decimal { digits: self.0, places: $places }
+            }
+        }
+
+        impl Add for $name {
+            type Output = Self;
+            fn add(self, other: Self) -> Self {
+                Self(self.0 + other.0)
+            }
+        }
+
+        impl Sub for $name {
+            type Output = Self;
+            fn sub(self, other: Self) -> Self {
+                Self(self.0 - other.0)
+            }
+        }
+
+        impl AddAssign for $name {
+            fn add_assign(&mut self, other: Self) {
+                self.0 += other.0;
+            }
+        }
+
+        impl SubAssign for $name {
+            fn sub_assign(&mut self, other: Self) {
+                self.0 -= other.0;
+            }
+        }
+
+        impl Sum for $name {
+            fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+                parts.fold(Self::default(), Add::add)
+            }
+        }
+    };
+}
+
+quantity!(
+    /// Energy, to the microjoule.
+    Joules, 6
+);
+quantity!(
+    /// Time, to the microsecond.
+    Seconds, 6
+);
+quantity!(
+    /// An amount in the site's currency, to a billionth.
+    Money, 9
+);
+quantity!(
+    /// Carbon dioxide equivalent, to the nanogram.
+    Grams, 9
+);
+
+/// What a request or an overhead account took of the devices.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub joules: Joules,
+    pub seconds: Seconds,
+}
+
+impl Usage {
+    pub fn scaled(self, factor: f64) -> Self {
+        Self {
+            joules: Joules::from_f64(self.joules.to_f64() * factor),
+            seconds: Seconds::from_f64(self.seconds.to_f64() * factor),
+        }
+    }
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.joules += other.joules;
+        self.seconds += other.seconds;
+    }
+}
+
+impl SubAssign for Usage {
+    fn sub_assign(&mut self, other: Self) {
+        self.joules -= other.joules;
+        self.seconds -= other.seconds;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quantities_are_written_in_plain_decimals() {
+        let json = |value: Decimal| serde_json::to_string(&value).unwrap();
+        assert_eq!(json(Money::from_raw(42).decimal()), "0.000000042");
+        assert_eq!(json(Money::from_raw(-1_500_000_000).decimal()), "-1.5");
+        assert_eq!(json(Joules::from_raw(-20).decimal()), "-0.00002");
+        assert_eq!(json(Joules::from_f64(1200.0).decimal()), "1200");
+        assert_eq!(json(Decimal::from_f64(0.0)), "0");
+    }
+
+    #[test]
+    fn totals_outgrow_what_one_record_can_hold() {
+        let total: Money = [Money::from_raw(i64::MAX); 2].into_iter().sum();
+        assert_eq!(total.decimal().to_string(), "18446744073.709551614");
+    }
+}

@@ -1,0 +1,144 @@
+//! A model server: where it is, what it is, and whether it is ready.
+
+mod probe;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, HOST};
+use http::uri::PathAndQuery;
+use http::{HeaderValue, Request, Response, Uri, Version};
+use http_body_util::{Either, Full};
+use hyper::body::Incoming;
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use serde::Deserialize;
+
+use self::probe::Knowledge;
+pub use self::probe::Status;
+use crate::http_client::{Connector, TlsError, Url, connector};
+use crate::setting::Address;
+use crate::wire::ServerKind;
+
+/// vLLM, SGLang and llama.cpp close a connection after five idle seconds. A close that races a POST cannot
+/// be retried, so ours must come first.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub type RequestBody = Either<Full<Bytes>, Incoming>;
+pub type SendError = hyper_util::client::legacy::Error;
+
+/// One `[[upstreams]]` table.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct UpstreamSettings {
+    pub name: Option<String>,
+    pub url: Url,
+    pub listen: Option<Address>,
+    pub api_key_env: Option<String>,
+    pub kind: Option<ServerKind>,
+}
+
+impl UpstreamSettings {
+    pub fn name(&self) -> &str {
+        self.name.as_deref().unwrap_or("default")
+    }
+
+    pub fn listen(&self) -> Address {
+        self.listen.unwrap_or(Address(([127, 0, 0, 1], 8787).into()))
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum UpstreamError {
+    #[error("api_key_env names the variable {0}, which holds no usable key; set it, or remove api_key_env")]
+    Key(String),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+}
+
+pub struct Upstream {
+    pub name: Arc<str>,
+    pub url: Url,
+    configured_kind: Option<ServerKind>,
+    authorization: Option<HeaderValue>,
+    client: Client<Connector, RequestBody>,
+    knowledge: Knowledge,
+    accepts_asking: AtomicBool,
+    rejects_asking: AtomicBool,
+}
+
+impl Upstream {
+    pub fn new(settings: &UpstreamSettings) -> Result<Self, UpstreamError> {
+        let authorization = settings.api_key_env.as_ref().map(|variable| {
+            let key = std::env::var(variable).ok().filter(|key| !key.trim().is_empty());
+            let value = key.and_then(|key| HeaderValue::try_from(format!("Bearer {}", key.trim())).ok());
+            value.ok_or_else(|| UpstreamError::Key(variable.clone()))
+        });
+        let mut client = Client::builder(TokioExecutor::new());
+        client.pool_idle_timeout(IDLE_TIMEOUT).pool_timer(TokioTimer::new());
+        Ok(Self {
+            name: settings.name().into(),
+            url: settings.url.clone(),
+            configured_kind: settings.kind,
+            authorization: authorization.transpose()?,
+            client: client.build(connector(settings.url.is_tls())?),
+            knowledge: Knowledge::default(),
+            accepts_asking: AtomicBool::new(false),
+            rejects_asking: AtomicBool::new(false),
+        })
+    }
+
+    /// hyper retries only a request that it has not begun to write, so none is run twice.
+    pub async fn send(&self, mut request: Request<RequestBody>) -> Result<Response<Incoming>, SendError> {
+        *request.uri_mut() = self.address_of(request.uri());
+        *request.version_mut() = Version::HTTP_11;
+        // The client fills in the server's own name. Ollama refuses any other.
+        request.headers_mut().remove(HOST);
+        if let Some(authorization) = &self.authorization {
+            request.headers_mut().remove("x-api-key");
+            request.headers_mut().insert(AUTHORIZATION, authorization.clone());
+        }
+        self.client.request(request).await
+    }
+
+    /// People give the base URL that their SDK has, and clients send the `/v1` again.
+    fn address_of(&self, asked: &Uri) -> Uri {
+        let prefix = self.url.0.path().trim_end_matches('/');
+        let prefix = prefix.strip_suffix("/v1").unwrap_or(prefix);
+        let mut parts = self.url.0.clone().into_parts();
+        parts.path_and_query = match asked.path_and_query() {
+            Some(path) if !prefix.is_empty() => PathAndQuery::try_from(format!("{prefix}{path}")).ok(),
+            path => path.cloned(),
+        };
+        Uri::from_parts(parts).unwrap_or_else(|_| self.url.0.clone())
+    }
+
+    /// Whether to ask it for counts that the client did not.
+    pub fn may_be_asked(&self) -> bool {
+        !self.rejects_asking.load(Ordering::Relaxed)
+    }
+
+    /// Whether a refusal may be for what submeter added, and not for what the client sent.
+    pub fn may_reject_asking(&self, kind: ServerKind) -> bool {
+        kind == ServerKind::Unknown || !self.accepts_asking.load(Ordering::Relaxed)
+    }
+
+    pub fn note_asking(&self, accepted: bool) {
+        if accepted {
+            self.accepts_asking.store(true, Ordering::Relaxed);
+        // Once the server has accepted, one client's odd request must not turn exact counts off for all.
+        } else if !self.accepts_asking.load(Ordering::Relaxed) && !self.rejects_asking.swap(true, Ordering::Relaxed) {
+            tracing::warn!(
+                "upstream {} rejects requests for usage, so the tokens of its streams are estimated",
+                self.name
+            );
+        }
+    }
+
+    fn forget_asking(&self) {
+        self.accepts_asking.store(false, Ordering::Relaxed);
+        self.rejects_asking.store(false, Ordering::Relaxed);
+    }
+}

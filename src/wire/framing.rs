@@ -1,0 +1,119 @@
+//! Cuts a stream into server-sent events or JSON lines, wherever its chunks happen to end.
+
+use std::ops::Range;
+
+use bytes::{Bytes, BytesMut};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framing {
+    Events,
+    Lines,
+}
+
+pub enum Piece {
+    /// With its terminator.
+    Event(Bytes),
+    /// Part of an event that is over the limit.
+    Unread(Bytes),
+}
+
+pub struct Splitter {
+    framing: Framing,
+    limit: usize,
+    /// What has not been looked at, and the start of the event that it continues.
+    fresh: Bytes,
+    partial: BytesMut,
+    is_oversized: bool,
+    line_is_empty: bool,
+}
+
+impl Splitter {
+    pub fn new(framing: Framing, limit: usize) -> Self {
+        Self { framing, limit, fresh: Bytes::new(), partial: BytesMut::new(), is_oversized: false, line_is_empty: true }
+    }
+
+    /// Call `next` until it gives None before pushing again.
+    pub fn push(&mut self, chunk: Bytes) {
+        self.fresh = chunk;
+    }
+
+    pub fn next(&mut self) -> Option<Piece> {
+        if self.fresh.is_empty() {
+            return None;
+        }
+        let end = self.find_end();
+        let mut bytes = self.fresh.split_to(end.unwrap_or(self.fresh.len()));
+        let is_oversized = self.is_oversized || self.partial.len() + bytes.len() > self.limit;
+        self.is_oversized = is_oversized && end.is_none();
+        if !self.partial.is_empty() || end.is_none() {
+            self.partial.extend_from_slice(&bytes);
+            if end.is_none() && !is_oversized {
+                return None;
+            }
+            bytes = std::mem::take(&mut self.partial).freeze();
+        }
+        Some(if is_oversized { Piece::Unread(bytes) } else { Piece::Event(bytes) })
+    }
+
+    /// The last event, if the stream ended without its terminator.
+    pub fn rest(&mut self) -> Option<Bytes> {
+        Some(std::mem::take(&mut self.partial).freeze()).filter(|rest| !rest.is_empty())
+    }
+
+    /// Part of an event has been passed on, and its end has not.
+    pub fn is_inside_event(&self) -> bool {
+        self.is_oversized
+    }
+
+    pub fn take_unsplit(&mut self) -> Option<Bytes> {
+        Some(std::mem::take(&mut self.fresh)).filter(|fresh| !fresh.is_empty())
+    }
+
+    fn find_end(&mut self) -> Option<usize> {
+        let is_blank = |line: &[u8]| line.iter().all(|byte| *byte == b'\r');
+        let mut start = 0;
+        for end in memchr::memchr_iter(b'\n', &self.fresh) {
+            let was_blank = std::mem::replace(&mut self.line_is_empty, true) && is_blank(&self.fresh[start..end]);
+            if was_blank || self.framing == Framing::Lines {
+                return Some(end + 1);
+            }
+            start = end + 1;
+        }
+        self.line_is_empty &= is_blank(&self.fresh[start..]);
+        None
+    }
+}
+
+/// The fields of an event that matter here.
+#[derive(Default)]
+pub struct Fields {
+    /// The first `data:` line, and any that continue it.
+    pub data: Option<Range<usize>>,
+    pub more_data: Vec<Range<usize>>,
+    pub has_id: bool,
+    pub is_error: bool,
+}
+
+impl Fields {
+    pub fn of(framing: Framing, event: &[u8]) -> Self {
+        let mut fields = Self::default();
+        let mut next = 0;
+        for line in event.split_inclusive(|byte| *byte == b'\n') {
+            let start = next;
+            next += line.len();
+            let line = line.trim_ascii_end();
+            let data = if framing == Framing::Lines { Some(line) } else { line.strip_prefix(b"data:") };
+            match data.map(<[u8]>::trim_ascii_start).map(|data| start + line.len() - data.len()..start + line.len()) {
+                Some(span) if span.is_empty() => {}
+                Some(span) if fields.data.is_none() => fields.data = Some(span),
+                Some(span) => fields.more_data.push(span),
+                None => {
+                    fields.has_id |= line == b"id" || line.starts_with(b"id:");
+                    fields.is_error |= line.starts_with(b"error:")
+                        || line.strip_prefix(b"event:").is_some_and(|name| name.trim_ascii() == b"error");
+                }
+            }
+        }
+        fields
+    }
+}

@@ -1,0 +1,31 @@
+//! What model servers put on the wire. No I/O: bytes in, counts and bytes out.
+
+mod ask;
+mod encoding;
+mod error_body;
+mod estimate;
+mod framing;
+mod json;
+mod relay;
+mod request;
+mod route;
+mod server;
+mod shapes;
+mod tally;
+mod text;
+mod whole;
+
+#[cfg(test)]
+mod tests;
+
+pub use self::ask::{Added, ask_for_counts};
+pub use self::encoding::{DecodeError, decode};
+pub use self::error_body::error_body;
+pub use self::estimate::{Counts, Estimator};
+pub use self::framing::Framing;
+pub use self::relay::Relay;
+pub use self::request::Call;
+pub use self::route::{Api, Endpoint, Route, Task};
+pub use self::server::{Listing, ServerKind};
+pub use self::tally::Tally;
+pub use self::whole::{read_headers, read_whole, with_receipt};

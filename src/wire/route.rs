@@ -1,0 +1,157 @@
+//! Which requests run the model. A request with a body is metered unless it is known not to.
+
+use http::Method;
+use percent_encoding::percent_decode_str;
+
+/// The shape of a route's responses and errors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Api {
+    OpenAi,
+    Responses,
+    Anthropic,
+    Ollama,
+    /// Servers disagree on the route's shape, so each response is read as whichever it is.
+    Native,
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Task {
+    Generate,
+    /// Embedding, reranking, scoring.
+    OnePass,
+    /// Its size cannot be told from text, so it has only the tokens that the server reports.
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    pub api: Api,
+    pub task: Task,
+    pub operation: &'static str,
+    pub path: &'static str,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    Metered(Endpoint),
+    /// It does not run the model.
+    Free(Api),
+    /// It starts work that outlives the connection.
+    Detached,
+}
+
+const fn endpoint(path: &'static str, api: Api, task: Task, operation: &'static str) -> Endpoint {
+    Endpoint { api, task, operation, path }
+}
+
+/// Matched by the end of the path, in order, which covers aliases without `/v1` and servers behind a prefix.
+const ENDPOINTS: [Endpoint; 34] = {
+    use Api::*;
+    use Task::*;
+    [
+        endpoint("/api/chat", Ollama, Generate, "chat"),
+        endpoint("/api/generate", Ollama, Generate, "text_completion"),
+        endpoint("/api/embed", Ollama, OnePass, "embeddings"),
+        endpoint("/api/embeddings", Ollama, OnePass, "embeddings"),
+        endpoint("/chat/completions", OpenAi, Generate, "chat"),
+        endpoint("/chat/completions/batch", OpenAi, Generate, "chat"),
+        endpoint("/v1/completions", OpenAi, Generate, "text_completion"),
+        endpoint("/inference/v1/generate", OpenAi, Generate, "text_completion"),
+        endpoint("/responses", Responses, Generate, "chat"),
+        endpoint("/v1/messages", Anthropic, Generate, "chat"),
+        endpoint("/completions", Native, Generate, "text_completion"),
+        endpoint("/completion", Native, Generate, "text_completion"),
+        endpoint("/infill", Native, Generate, "text_completion"),
+        endpoint("/generate", Native, Generate, "text_completion"),
+        endpoint("/generate_stream", Native, Generate, "text_completion"),
+        endpoint("/invocations", Native, Generate, "generate_content"),
+        endpoint("/vertex", Native, Generate, "generate_content"),
+        endpoint("/vertex_generate", Native, Generate, "generate_content"),
+        endpoint("/embeddings", OpenAi, OnePass, "embeddings"),
+        endpoint("/embedding", Native, OnePass, "embeddings"),
+        endpoint("/embed", OpenAi, OnePass, "embeddings"),
+        endpoint("/embed_all", Native, OnePass, "embeddings"),
+        endpoint("/embed_sparse", Native, OnePass, "embeddings"),
+        endpoint("/encode", Native, OnePass, "embeddings"),
+        endpoint("/pooling", OpenAi, OnePass, "embeddings"),
+        endpoint("/rerank", Native, OnePass, "rerank"),
+        endpoint("/reranking", Native, OnePass, "rerank"),
+        endpoint("/score", OpenAi, OnePass, "score"),
+        endpoint("/similarity", Native, OnePass, "score"),
+        endpoint("/classify", Native, OnePass, "classify"),
+        endpoint("/predict", Native, OnePass, "classify"),
+        endpoint("/audio/transcriptions", OpenAi, Other, "transcription"),
+        endpoint("/audio/translations", OpenAi, Other, "translation"),
+        endpoint("/audio/speech", Unknown, Other, "speech"),
+    ]
+};
+/// TGI and TEI serve their main job here.
+const ROOT: Endpoint = endpoint("/", Api::Native, Task::Generate, "generate_content");
+const UNKNOWN: Endpoint = endpoint("", Api::Unknown, Task::Other, "other");
+
+const TOKENISING: [&str; 9] = [
+    "/tokenize",
+    "/detokenize",
+    "/chat_tokenize",
+    "/decode",
+    "/apply-template",
+    "/count_tokens",
+    "/input_tokens",
+    "/render",
+    "/derender",
+];
+const HEALTH: [&str; 2] = ["/health", "/ping"];
+const OLLAMA_UPKEEP: [&str; 5] = ["/api/show", "/api/pull", "/api/push", "/api/create", "/api/copy"];
+const DETACHED: [&str; 2] = ["/v1/batches", "/v1/videos"];
+
+impl Route {
+    pub fn of(method: &Method, raw_path: &str) -> Self {
+        let decoded = percent_decode_str(raw_path).decode_utf8_lossy();
+        let path = normalised(&decoded);
+        let known =
+            ENDPOINTS.iter().find(|endpoint| path.ends_with(endpoint.path)).or((path.is_empty()).then_some(&ROOT));
+        let api = match known {
+            Some(endpoint) => endpoint.api,
+            None if path.starts_with("/api/") => Api::Ollama,
+            None if path.starts_with("/v1/messages") => Api::Anthropic,
+            None => Api::OpenAi,
+        };
+        // Only a path that every server reads the same way can be trusted to be harmless.
+        let is_plain = path == raw_path;
+        let is_harmless = TOKENISING.iter().any(|end| path.ends_with(end))
+            || HEALTH.contains(&path.as_str())
+            || OLLAMA_UPKEEP.contains(&path.as_str())
+            || path.starts_with("/api/blobs/");
+        if [Method::GET, Method::HEAD, Method::OPTIONS, Method::DELETE].contains(method) || is_plain && is_harmless {
+            Self::Free(api)
+        } else if DETACHED.iter().any(|end| path.ends_with(end)) {
+            Self::Detached
+        } else {
+            Self::Metered(*known.unwrap_or(&UNKNOWN))
+        }
+    }
+
+    pub fn api(self) -> Api {
+        match self {
+            Self::Metered(endpoint) => endpoint.api,
+            Self::Free(api) => api,
+            Self::Detached => Api::OpenAi,
+        }
+    }
+}
+
+/// Without empty and dot segments, in lower case.
+fn normalised(path: &str) -> String {
+    let mut clean = String::with_capacity(path.len());
+    for segment in path.split('/').filter(|segment| !matches!(*segment, "" | ".")) {
+        if segment == ".." {
+            clean.truncate(clean.rfind('/').unwrap_or(0));
+        } else {
+            clean.push('/');
+            clean.push_str(segment);
+        }
+    }
+    clean.make_ascii_lowercase();
+    clean
+}

@@ -1,0 +1,72 @@
+//! One reader for each API. A reader takes one event or one whole body, and gives None if it is not of its shape.
+
+mod anthropic;
+mod llama_cpp;
+mod ollama;
+mod openai;
+mod responses;
+mod sglang;
+mod tgi;
+
+use std::ops::Range;
+
+use serde_json::value::RawValue;
+
+use super::{Added, Api, Tally, Task};
+
+#[derive(Default)]
+pub struct Frame {
+    pub is_last: bool,
+    /// It holds final counts, so an inline receipt may belong in it.
+    pub has_usage: bool,
+    pub edit: Edit,
+}
+
+/// What restores the frame to the one that the client would have had.
+#[derive(Default)]
+pub enum Edit {
+    #[default]
+    Keep,
+    Drop,
+    Replace(Range<usize>, &'static str),
+}
+
+impl Frame {
+    /// A frame that both ends the stream and has its counts, or does neither.
+    fn ending(is_last: bool) -> Self {
+        Self { is_last, has_usage: is_last, edit: Edit::Keep }
+    }
+}
+
+pub fn read(json: &str, added: Added, tally: &mut Tally) -> Option<Frame> {
+    if json == "[DONE]" {
+        return Some(Frame { is_last: true, ..Frame::default() });
+    }
+    // serde would read a list into a struct's fields by position.
+    let is_object = json.trim_start().starts_with('{');
+    match tally.call.endpoint.api {
+        Api::OpenAi if is_object => openai::read(json, added, tally),
+        Api::Responses if is_object => responses::read(json, tally),
+        Api::Anthropic if is_object => anthropic::read(json, tally),
+        Api::Ollama if is_object => ollama::read(json, tally),
+        Api::Native if is_object => read_native(json, None, added, tally).or_else(|| openai::read(json, added, tally)),
+        Api::Native => {
+            let items: Vec<&RawValue> = serde_json::from_str(json).ok()?;
+            if tally.call.endpoint.task == Task::OnePass {
+                tally.call.prompts = items.len().max(1) as u32;
+            }
+            for (index, item) in (0..).zip(items).filter(|(_, item)| item.get().starts_with('{')) {
+                read_native(item.get(), Some(index), added, tally);
+            }
+            Some(Frame::default())
+        }
+        _ => None,
+    }
+}
+
+/// `position` is the item's place in a body that is a list.
+fn read_native(json: &str, position: Option<u32>, added: Added, tally: &mut Tally) -> Option<Frame> {
+    llama_cpp::read(json, tally)
+        .or_else(|| sglang::read(json, position, tally))
+        .or_else(|| tgi::read(json, added, tally))
+}

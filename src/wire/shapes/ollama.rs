@@ -1,0 +1,53 @@
+//! Ollama's native routes.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::Frame;
+use crate::wire::Tally;
+use crate::wire::json::parse;
+use crate::wire::text::TextSize;
+
+#[derive(Deserialize)]
+struct Body<'a> {
+    #[serde(borrow)]
+    model: Option<&'a RawValue>,
+    message: Option<&'a RawValue>,
+    response: Option<&'a RawValue>,
+    thinking: Option<&'a RawValue>,
+    #[serde(default)]
+    done: bool,
+    done_reason: Option<&'a RawValue>,
+    prompt_eval_count: Option<u64>,
+    eval_count: Option<u64>,
+    load_duration: Option<u64>,
+    eval_duration: Option<u64>,
+    error: Option<&'a RawValue>,
+}
+
+pub fn read(json: &str, tally: &mut Tally) -> Option<Frame> {
+    let body: Body<'_> = serde_json::from_str(json).ok()?;
+    tally.name(body.model, None);
+    tally.failed |= body.error.is_some();
+    let mut text = TextSize::default();
+    [body.message, body.response, body.thinking].into_iter().for_each(|part| text += TextSize::of(part));
+    tally.add_text(0, TextSize { messages: 0, ..text });
+
+    let reason = parse::<String>(body.done_reason);
+    // Zeros are left out, and a request that only loads or unloads a model has nothing else.
+    let nothing_ran = matches!(reason.as_deref(), Some("load" | "unload")).then_some(0);
+    if let Some(input) = body.prompt_eval_count.or(nothing_ran) {
+        tally.count_input(input, None);
+    }
+    if let Some(output) = body.eval_count.or(nothing_ran) {
+        tally.count_output(output);
+    }
+    tally.load_time = body.load_duration.map(Duration::from_nanos);
+    tally.decode_time = body.eval_duration.map(Duration::from_nanos);
+    if body.done {
+        tally.finish(0, reason);
+    }
+    Some(Frame::ending(body.done))
+}
