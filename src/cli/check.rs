@@ -77,8 +77,10 @@ fn advice(kind: ServerKind) -> &'static str {
             "counts are exact; start it with --enable-prompt-tokens-details for cached counts, and --enable-per-request-metrics to time unstreamed requests"
         }
         ServerKind::Sglang => "counts are exact; start it with --enable-cache-report for cached counts",
-        ServerKind::LlamaCpp | ServerKind::TensorRtLlm => "counts are exact, cached and cancelled ones too",
-        ServerKind::Dynamo | ServerKind::Tei => "counts are exact",
+        ServerKind::LlamaCpp => {
+            "counts are exact, cached ones too; it leaves choices out of unstreamed answers with n > 1, so stream those"
+        }
+        ServerKind::TensorRtLlm | ServerKind::Dynamo | ServerKind::Tei => "counts are exact",
         ServerKind::Ollama | ServerKind::Tgi => {
             "counts are exact when a request completes, and estimated when it is cancelled; it has no cached counts"
         }

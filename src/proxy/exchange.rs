@@ -36,7 +36,7 @@ impl Proxy {
             added: Added::default(),
         };
         let (mut head, body) = request.into_parts();
-        let body = read_body(body, self.limits.request_body, head.headers.contains_key(EXPECT)).await?;
+        let body = read_body(body, &self.limits, head.headers.contains_key(EXPECT)).await?;
 
         let server = self.upstream.kind(head.headers.get(AUTHORIZATION)).await;
         let intake = Intake {

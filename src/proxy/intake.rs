@@ -9,17 +9,17 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::time::timeout;
 
+use super::Limits;
 use super::refusal::Refusal;
 use crate::setting::Size;
 use crate::wire::{Added, Call, DecodeError, Endpoint, ServerKind, ask_for_counts, decode};
 
-const PAUSE_TIMEOUT: Duration = Duration::from_secs(60);
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
 /// More than this is parsed on another thread, so that it does not hold up other clients' tokens.
 const PARSED_IN_PLACE: usize = 256 << 10;
 
-pub async fn read_body(mut body: Incoming, limit: Size, expects_continue: bool) -> Result<Bytes, Refusal> {
-    let announced = body.size_hint().lower();
+pub async fn read_body(mut body: Incoming, limits: &Limits, expects_continue: bool) -> Result<Bytes, Refusal> {
+    let (announced, limit) = (body.size_hint().lower(), limits.request_body);
     if announced > limit.0 as u64 {
         // Polling the body would tell a client that waits to go ahead.
         if !expects_continue {
@@ -28,7 +28,7 @@ pub async fn read_body(mut body: Incoming, limit: Size, expects_continue: bool) 
         return Err(Refusal::too_large(limit));
     }
     let mut whole = BytesMut::with_capacity((announced as usize).min(1 << 20));
-    while let Some(frame) = timeout(PAUSE_TIMEOUT, body.frame()).await.map_err(|_| Refusal::too_slow())? {
+    while let Some(frame) = timeout(limits.client_timeout.0, body.frame()).await.map_err(|_| Refusal::too_slow())? {
         let Ok(data) = frame.map_err(|_| Refusal::broken_body())?.into_data() else { continue };
         if whole.len() + data.len() > limit.0 {
             discard(body);

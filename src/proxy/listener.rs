@@ -16,10 +16,6 @@ use tower::ServiceBuilder;
 
 use super::Proxy;
 
-/// Also how long an idle HTTP/1 connection is kept. Load balancers keep theirs for a minute, and must close first.
-const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
-/// hyper sets no timeout while it finds out which version a client speaks.
-const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// It bounds a request's head, and what a connection keeps of a large body's buffers.
 const LARGEST_HEAD: usize = 32 << 10;
 const PAUSE_AFTER_ACCEPT_ERROR: Duration = Duration::from_secs(1);
@@ -34,13 +30,13 @@ pub struct Shutdown {
 }
 
 pub async fn serve(listener: TcpListener, proxy: Arc<Proxy>, shutdown: Shutdown) {
-    let mut builder = auto::Builder::new(TokioExecutor::new());
+    let (mut builder, timeout) = (auto::Builder::new(TokioExecutor::new()), proxy.limits.client_timeout.0);
     // Half-close stays off, so that a client that leaves cancels its work.
-    builder.http1().timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(LARGEST_HEAD);
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(timeout).max_buf_size(LARGEST_HEAD);
     builder
         .http2()
         .timer(TokioTimer::new())
-        .keep_alive_interval(HEAD_TIMEOUT)
+        .keep_alive_interval(timeout)
         .max_header_list_size(LARGEST_HEAD as u32)
         .max_concurrent_streams(1024);
     let builder = Arc::new(builder);
@@ -69,7 +65,7 @@ async fn connection(
     shutdown: Shutdown,
 ) {
     stream.set_nodelay(true).ok();
-    let has_asked = Arc::new(AtomicBool::new(false));
+    let (has_asked, timeout) = (Arc::new(AtomicBool::new(false)), proxy.limits.client_timeout.0);
     let asked = Arc::clone(&has_asked);
     let service = ServiceBuilder::new()
         .map_request(move |request| {
@@ -82,8 +78,9 @@ async fn connection(
             async { Ok::<_, Infallible>(response.await) }
         });
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(service)));
+    // hyper sets no timeout while it finds out which version a client speaks.
     let silence = async {
-        tokio::time::sleep(FIRST_REQUEST_TIMEOUT).await;
+        tokio::time::sleep(timeout).await;
         if has_asked.load(Ordering::Relaxed) {
             std::future::pending::<()>().await;
         }

@@ -42,6 +42,8 @@ pub struct Limits {
     pub response_body: Size,
     /// How far a client may fall behind its stream.
     pub stream_buffer: Size,
+    /// How long a client may take over a head, or pause in a body. An idle connection is kept as long.
+    pub client_timeout: Span,
     /// How long requests in flight may go on after SIGTERM.
     pub drain: Span,
 }
@@ -53,6 +55,8 @@ impl Default for Limits {
             event: Size(16 << 20),
             response_body: Size(128 << 20),
             stream_buffer: Size(32 << 20),
+            // Load balancers keep idle connections for a minute, and must close first.
+            client_timeout: Span(Duration::from_secs(75)),
             drain: Span(Duration::from_secs(25)),
         }
     }

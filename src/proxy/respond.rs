@@ -39,7 +39,8 @@ impl Delivery {
         let is = |name: &str| memchr::memmem::find(&content_type, name.as_bytes()).is_some();
         let has_length = head.headers.contains_key(CONTENT_LENGTH);
         let framing = match call.endpoint.api {
-            _ if !head.status.is_success() => None,
+            // hyper never polls the body of a 204, which would look like a client that left.
+            _ if !head.status.is_success() || head.status == StatusCode::NO_CONTENT => return Self::Whole,
             _ if is("event-stream") => Some(Framing::Events),
             _ if is("ndjson") || is("jsonl") => Some(Framing::Lines),
             Api::Ollama if call.streamed && !has_length => Some(Framing::Lines),
@@ -49,7 +50,7 @@ impl Delivery {
         match framing {
             Some(_) if call.endpoint.api == Api::Unknown || head.headers.contains_key(CONTENT_ENCODING) => Self::Opaque,
             Some(framing) => Self::Framed(framing),
-            None if !head.status.is_success() || has_length || is("json") => Self::Whole,
+            None if has_length || is("json") => Self::Whole,
             None if call.endpoint.task == crate::wire::Task::Other => Self::Opaque,
             None => Self::Whole,
         }

@@ -10,8 +10,8 @@ use crate::units::Joules;
 const MOST_WATTS: f64 = 2e5;
 /// A counter that falls has wrapped only if that implies no more than this.
 const MOST_WATTS_OVER_A_WRAP: f64 = 2e3;
-/// Counter and power are compared over this long, and may differ by this much: power has about 5% gain error.
-const COMPARED_SECONDS: f64 = 60.0;
+/// Counter and power are compared over this many samples, and may differ by this much: power has about 5% gain error.
+const COMPARED_SAMPLES: u32 = 60;
 const TOLERANCE: f64 = 0.2;
 
 #[derive(Debug, PartialEq)]
@@ -27,14 +27,14 @@ pub struct Integrator {
     timing: Timing,
     interval: Duration,
     last: Option<(Duration, Vec<Channel>)>,
-    /// Seconds, and the joules that the counter and the power gave for them.
-    compared: (f64, f64, f64),
+    /// Samples, and the joules that the counter and the power gave for them.
+    compared: (u32, f64, f64),
     disagreement: Option<f64>,
 }
 
 impl Integrator {
     pub fn new(timing: Timing, interval: Duration) -> Self {
-        Self { timing, interval, last: None, compared: (0.0, 0.0, 0.0), disagreement: None }
+        Self { timing, interval, last: None, compared: (0, 0.0, 0.0), disagreement: None }
     }
 
     pub fn add(&mut self, at: Duration, channels: Vec<Channel>) -> Step {
@@ -85,14 +85,14 @@ impl Integrator {
             });
         let integrated = mean_watts.map(|watts| Joules::from_f64(watts * seconds));
         if let Some((counted, integrated)) = counted.zip(integrated).filter(|_| seconds <= 2.0) {
-            self.compare(seconds, counted.to_f64(), integrated.to_f64());
+            self.compare(counted.to_f64(), integrated.to_f64());
         }
         counted.filter(|joules| joules.raw() > 0).or(integrated).or(counted)
     }
 
-    fn compare(&mut self, seconds: f64, counted: f64, integrated: f64) {
-        self.compared = (self.compared.0 + seconds, self.compared.1 + counted, self.compared.2 + integrated);
-        if self.compared.0 >= COMPARED_SECONDS {
+    fn compare(&mut self, counted: f64, integrated: f64) {
+        self.compared = (self.compared.0 + 1, self.compared.1 + counted, self.compared.2 + integrated);
+        if self.compared.0 >= COMPARED_SAMPLES {
             let (_, counted, integrated) = std::mem::take(&mut self.compared);
             if counted > 0.0 && integrated > 0.0 && (counted / integrated - 1.0).abs() > TOLERANCE {
                 self.disagreement = Some(counted / integrated);

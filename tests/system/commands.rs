@@ -1,0 +1,63 @@
+//! `check`, `demo` and the settings file.
+
+use serde_json::json;
+
+use crate::support::*;
+
+#[test]
+fn check_says_what_it_found_and_how_to_do_better() {
+    let server = Server::start("vllm");
+    let found = Site::new("site.region = 'fr'").run(&["check", "--upstream", &server.url()]).unwrap();
+    for expected in ["is vllm, serving m", "--enable-prompt-tokens-details", "44 gCO2e", "an estimate", "set [site] pue"] {
+        assert!(found.contains(expected), "{expected} is not in {found}");
+    }
+    let (_socket, url) = closed_port();
+    assert!(Site::new("").run(&["check", "--upstream", &url]).unwrap_err().contains("is not ready"));
+}
+
+#[test]
+fn serve_announces_what_it_assumes() {
+    let log = pair("").1.log();
+    assert!(log.contains("an estimate, not measured") && log.contains("0.15 USD a kWh is an assumption"), "{log}");
+}
+
+#[test]
+fn a_bad_setting_gives_its_file_line_and_cure() {
+    for (second_line, cure) in [
+        ("site.pue = 0.9", "like 1.4"),
+        ("site.regoin = 'FR'", "region"),
+        ("site.region = 'Mars'", "grams_per_kwh"),
+        ("site.timezone = 'Paris'", "Europe/Paris"),
+        ("cost.electricity_per_kwh = '0,25'", "with a point"),
+        ("limits.drain = 'soon'", "30s"),
+        ("upstreams = [{ url = 'ftp://a' }]", "http://127.0.0.1:8000"),
+    ] {
+        let error = Site::new(&format!("# settings\r\n{second_line}\r\n")).run(&["check"]).unwrap_err();
+        assert!(error.contains("submeter.toml:2:") && error.contains(cure), "{error}");
+    }
+}
+
+#[test]
+fn flags_win_over_variables_which_win_over_the_file() {
+    let [file, variable, flag] = [Server::start("vllm"), Server::start("sglang"), Server::start("llamacpp")];
+    let site = Site::new(&format!("[[upstreams]]\nurl = '{}/v1/'", file.url()));
+    assert!(site.run(&["check"]).unwrap().contains("is vllm"));
+    let site = site.with("SUBMETER_UPSTREAM", variable.url());
+    assert!(site.run(&["check"]).unwrap().contains("is sglang"));
+    assert!(site.run(&["check", "--upstream", &flag.url()]).unwrap().contains("is llama.cpp"));
+}
+
+#[test]
+fn the_demo_needs_nothing_else_and_says_that_it_is_simulated() {
+    let printed = Site::new("").run(&["demo", "--seconds", "4"]).unwrap();
+    assert!(printed.starts_with("SIMULATED"), "{printed}");
+    assert!(printed.contains("\"energy_source\":\"simulated\"") && printed.contains("By tenant"), "{printed}");
+}
+
+#[test]
+fn the_demo_can_be_kept_running() {
+    let mut demo = Site::new("").start("", &["demo", "--seconds", "0", "--keep-running", "--listen", "0"], 1);
+    let response = demo.post(CHAT, &[], STREAM).response();
+    assert_has(&response.comment(), json!({"input_tokens": 2, "output_tokens": 24, "energy_source": "simulated"}));
+    demo.stop();
+}
