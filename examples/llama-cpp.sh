@@ -1,0 +1,77 @@
+#!/usr/bin/env bash
+# Installs llama.cpp and a small real model, puts submeter in front, shows a receipt, and stays up until Ctrl-C.
+# Needs micromamba, Python 3.11 or later, and curl. The first run fills about 1.5 GB.
+#
+#   COMPONENTS_DIR     where installs and logs are kept (default: target/components)
+#   SUBMETER           the binary (default: submeter on PATH, else built with cargo)
+#   SUBMETER_DATA_DIR  the ledger's folder (default: ledger in COMPONENTS_DIR)
+#
+# submeter reads its other variables itself, such as SUBMETER_LISTEN and SUBMETER_CONFIG.
+set -euo pipefail
+
+here=$(cd "$(dirname "$0")" && pwd)
+# shellcheck source-path=SCRIPTDIR source=setup/install.sh
+source "$here/setup/install.sh"
+
+# address_in LOG PID: waits until the process says where it listens.
+address_in() {
+    until grep -m 1 -o 'listening on http://[^ ]*' "$1" | grep -o 'http.*'; do
+        if ! kill -0 "$2" 2>/dev/null; then
+            echo "error: it stopped before it was ready. The end of $1:" >&2
+            tail -n 20 "$1" >&2
+            return 1
+        fi
+        sleep 0.2
+    done
+}
+
+stop() {
+    for pid in $(jobs -p); do
+        kill "$pid" 2>/dev/null || true
+    done
+    wait
+}
+
+need curl "Install it, then run this again."
+install_llama_cpp
+install_models
+
+if [[ -n ${SUBMETER:-} ]]; then
+    submeter=("$SUBMETER")
+elif command -v submeter >/dev/null; then
+    submeter=(submeter)
+else
+    need cargo "Install Rust, or set SUBMETER to a built submeter."
+    cargo build --release --manifest-path "$PROJECT_DIR/Cargo.toml"
+    submeter=(cargo run --release --quiet --manifest-path "$PROJECT_DIR/Cargo.toml" --)
+fi
+ledger=${SUBMETER_DATA_DIR:-$COMPONENTS_DIR/ledger}
+llama_log=$COMPONENTS_DIR/llama-server.log
+submeter_log=$COMPONENTS_DIR/submeter.log
+# Emptied here, or the last run's address could be read before the new process opens its log.
+: >"$llama_log"
+: >"$submeter_log"
+
+trap stop EXIT
+trap 'exit 0' INT TERM
+
+"$COMPONENTS_DIR/llama.cpp/bin/llama-server" --model "$COMPONENTS_DIR/models/chat.gguf" --alias smollm2 \
+    --host 127.0.0.1 --port 0 --ctx-size 4096 --parallel 4 --offline --no-ui >>"$llama_log" 2>&1 &
+upstream=$(address_in "$llama_log" $!)
+
+"${submeter[@]}" serve --upstream "$upstream" --data-dir "$ledger" >>"$submeter_log" 2>&1 &
+url=$(address_in "$submeter_log" $!)
+# It says where its figures come from, and which are assumptions.
+cat "$submeter_log"
+
+echo
+"$here/curl.sh" "$url"
+cat <<EOF
+
+llama.cpp is metered at $url/v1. From another terminal, try:
+  $here/curl.sh $url
+  python3 $here/client.py $url    # after pip install openai
+  ${submeter[*]} report --data-dir $ledger
+Press Ctrl-C to stop.
+EOF
+wait $!
