@@ -19,6 +19,11 @@ def closed_books(meter):
     return totals
 
 
+def unload(server, http):
+    http.post(f"{server.url}/api/generate", json={"model": MODEL, "keep_alive": 0}).raise_for_status()
+    wait_for("Ollama to unload", lambda: f"{MODEL}:" not in http.get(f"{server.url}/api/ps").text)
+
+
 def test_a_server_that_starts_after_submeter_is_recognised(serve, http, tmp_path):
     (port,) = free_ports(1)
     meter = serve(only=f"http://127.0.0.1:{port}")
@@ -62,14 +67,24 @@ def test_several_servers_share_one_process_and_one_ledger(serve, http, llama_cpp
 @pytest.mark.parametrize("server", ["ollama"], indirect=True)
 @pytest.mark.parametrize("stream", [False, True])
 def test_loading_a_model_is_overhead_and_not_the_requests(server, meter, http, stream):
-    http.post(f"{server.url}/api/generate", json={"model": MODEL, "keep_alive": 0}).raise_for_status()
-    wait_for("Ollama to unload", lambda: f"{MODEL}:" not in http.get(f"{server.url}/api/ps").text)
+    unload(server, http)
 
     last = frames(http.post(f"{meter.url}/api/chat", json={**OLLAMA_CHAT, "stream": stream}).text)[-1]
 
     receipt, totals, load_seconds = meter.new_receipt(), closed_books(meter), last["load_duration"] / 1e9
     assert_exact(receipt, (last["prompt_eval_count"], last["eval_count"]))
     assert totals["loading_joules"] > 0
-    # The meter keeps time in slices of a tenth of a second.
-    assert totals["loading_seconds"] == pytest.approx(load_seconds, abs=0.1)
-    assert receipt["busy_seconds"] <= receipt["duration_seconds"] - load_seconds + 0.1
+    assert totals["loading_seconds"] == pytest.approx(load_seconds, abs=0.01)
+    assert receipt["busy_seconds"] <= receipt["duration_seconds"] - load_seconds + 0.01
+
+
+@pytest.mark.parametrize("server", ["ollama"], indirect=True)
+def test_preloading_a_model_is_overhead(server, meter, http):
+    unload(server, http)
+
+    # This reply has no load_duration.
+    assert http.post(f"{meter.url}/api/generate", json={"model": MODEL}).json()["done_reason"] == "load"
+
+    receipt, totals = meter.new_receipt(), closed_books(meter)
+    assert (receipt["input_tokens"], receipt["output_tokens"]) == (0, 0)
+    assert totals["loading_seconds"] == pytest.approx(receipt["duration_seconds"], rel=0.1)
