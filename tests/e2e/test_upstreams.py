@@ -8,6 +8,8 @@ from prompts import CHAT, EMBEDDING, OLLAMA_CHAT, STREAM
 from servers import EMBEDDING_MODEL, MODEL
 
 ACCOUNTS = ["request", "idle", "loading", "unattributed", "adjustment"]
+# The meter's resolution. The slice in which a load ends is shared with the request's own work.
+SLICE_SECONDS = 0.25
 
 
 def closed_books(meter):
@@ -74,8 +76,8 @@ def test_loading_a_model_is_overhead_and_not_the_requests(server, meter, http, s
     receipt, totals, load_seconds = meter.new_receipt(), closed_books(meter), last["load_duration"] / 1e9
     assert_exact(receipt, (last["prompt_eval_count"], last["eval_count"]))
     assert totals["loading_joules"] > 0
-    assert totals["loading_seconds"] == pytest.approx(load_seconds, abs=0.01)
-    assert receipt["busy_seconds"] <= receipt["duration_seconds"] - load_seconds + 0.01
+    assert load_seconds - SLICE_SECONDS <= totals["loading_seconds"] <= load_seconds + 1e-5
+    assert receipt["busy_seconds"] + totals["loading_seconds"] <= receipt["duration_seconds"] + 1e-3
 
 
 @pytest.mark.parametrize("server", ["ollama"], indirect=True)
