@@ -6,7 +6,6 @@ use std::time::Duration;
 use super::Meter;
 use super::divide::Claims;
 use super::idle::COOLING_SECONDS;
-use super::request::Phase;
 use super::timeline::{SLICE_SECONDS, slice_at, start_of};
 use super::work::Work;
 use crate::units::{Joules, Seconds, Usage};
@@ -78,7 +77,9 @@ impl Meter {
         self.assumed = Joules::default();
 
         let watts = reading.joules.to_f64() / (start_of(slices.end) - start_of(slices.start));
+        self.peak_watts = self.peak_watts.max(watts);
         self.notice_dormancy(slices.clone(), watts);
+        self.acquit_hung(slices.clone());
         let has_work = self.timeline.range(slices.clone()).any(|slice| slice.busy > 0.0);
         let is_loading = self.timeline.range(slices.clone()).any(|slice| slice.loading > 0.0);
         let quiet_for = if has_work { 0.0 } else { start_of(slices.start) - self.last_work };
@@ -99,6 +100,7 @@ impl Meter {
             bridging_error: 0.0,
         });
         if has_work {
+            self.note_reading();
             self.fit_joules();
             self.forgive_bridged();
         }
@@ -164,26 +166,6 @@ impl Meter {
         }
         let correction = joules - std::mem::take(&mut self.assumed);
         self.post_now().adjustment.joules += correction;
-    }
-
-    /// Idle power without progress means that nothing ran, unless work is known to draw no more here.
-    fn notice_dormancy(&mut self, slices: Range<u64>, watts: f64) {
-        let step_watts = self.seconds.iter().zip(&self.joules).map(|(seconds, joules)| joules.steps / seconds.steps);
-        let would_show = step_watts.into_iter().all(|watts| self.idle.is_exceeded_by(watts * 0.8));
-        let waited = self
-            .timeline
-            .range(slices.clone())
-            .all(|slice| slice.busy > SLICE_SECONDS * 0.99 && !slice.has_known_work());
-        let rested = self.timeline.range(slices.clone()).all(|slice| slice.busy == 0.0);
-        if would_show && (waited || rested) && !self.idle.is_exceeded_by(watts) {
-            for request in self.requests.values_mut() {
-                request.unbook(&mut self.timeline, slices.clone(), |work| work);
-                if waited && request.is_guessed() && request.arrived <= start_of(slices.start) {
-                    request.phase = Phase::Hung;
-                }
-            }
-            slices.for_each(|slice| self.timeline[slice].fall_dormant());
-        }
     }
 
     /// Requests that left before the newest reading paid the fitted price. Those still here do not make up

@@ -1,6 +1,7 @@
 //! Replaces what was seen or guessed of a request with what its ending shows.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use super::prefill::place_before;
 use super::request::{Phase, Request};
@@ -8,13 +9,49 @@ use super::timeline::{SLICE_SECONDS, start_of};
 use super::work::Work;
 use super::{Ending, Meter, Prompt, Timings};
 
+/// A model that took longer than this to load held up the schedule in a way that a replay does not know.
+const BRIEF_LOAD: Duration = Duration::from_millis(250);
+const BURST: f64 = 2.0;
+
 impl Meter {
+    /// Completes the request's charge.
+    pub(super) fn settle(&mut self, request: &mut Request, ending: Ending) {
+        let is_blind = request.is_guessed() && request.plan.generates && !self.is_paced_by_streams(request);
+        self.end_visit(request, ending);
+        if let Ending::Counted { prompt, output_tokens, timings } = ending
+            && is_blind
+            && timings.load.is_none_or(|load| load < BRIEF_LOAD)
+            && let Some(charge) = self.charge_by_replay(request, prompt)
+        {
+            self.charge(request, request.held());
+            let mut difference = std::mem::replace(&mut request.charge, charge).usage;
+            difference -= charge.usage;
+            self.post_now().adjustment += difference;
+            request.total.output = output_tokens as f64;
+        } else {
+            self.correct(request, ending);
+            self.charge(request, request.held());
+        }
+        self.cap(request);
+    }
+
+    /// Whatever was left in its pots, it cannot have had more than the whole devices for as long as it lasted.
+    fn cap(&mut self, request: &mut Request) {
+        let (lasted, charged) = (self.now - request.arrived, request.charge.usage);
+        // A reading is a mean over its interval, so a short request's burst can be well above any that was read.
+        let most_joules = lasted * self.most_watts() * BURST;
+        let allowed = (lasted / charged.seconds.to_f64()).min(most_joules / charged.joules.to_f64());
+        if allowed < 1.0 {
+            let excess = request.charge.keep(allowed);
+            self.post_now().adjustment += excess;
+        }
+    }
+
     /// Leaves the request with known work only.
-    pub(super) fn correct(&mut self, request: &mut Request, ending: Ending) {
-        let dequeued = self.leave_queue(request, ending);
+    fn correct(&mut self, request: &mut Request, ending: Ending) {
         match ending {
             Ending::Counted { prompt, output_tokens, timings } => {
-                self.apply_counts(request, prompt, output_tokens as f64, timings, dequeued)
+                self.apply_counts(request, prompt, output_tokens as f64, timings)
             }
             Ending::Uncounted if request.is_guessed() => self.confirm_guesses(request),
             Ending::Uncounted => {}
@@ -29,19 +66,6 @@ impl Meter {
         request.phase = Phase::Ending;
     }
 
-    /// Returns when the request is thought to have begun.
-    fn leave_queue(&mut self, request: &Request, ending: Ending) -> f64 {
-        let model = &mut self.models[request.model];
-        let steps = match ending {
-            Ending::Counted { prompt, output_tokens, .. } if request.plan.generates && request.phase != Phase::Hung => {
-                model.queue.correct_prompt(request.place, prompt.uncached());
-                Some(output_tokens as f64 / model.tokens_per_step.get() / request.choices())
-            }
-            _ => None,
-        };
-        model.queue.leave(request.place, self.now, steps)
-    }
-
     fn confirm_guesses(&mut self, request: &mut Request) {
         let most = request.plan.max_output_tokens.map_or(f64::INFINITY, |most| most as f64 * request.choices());
         let allowed = if request.total.output > most { most / request.total.output } else { 1.0 };
@@ -53,7 +77,7 @@ impl Meter {
         }
     }
 
-    fn apply_counts(&mut self, request: &mut Request, prompt: Prompt, output: f64, timings: Timings, dequeued: f64) {
+    fn apply_counts(&mut self, request: &mut Request, prompt: Prompt, output: f64, timings: Timings) {
         let prompt_changed = std::mem::replace(&mut request.prompt, prompt) != prompt;
         // A server can hold most of a stream back, as it does for a tool call.
         let first_token = request.first_token.filter(|_| output <= request.total.output * 1.5 + 2.0);
@@ -77,7 +101,7 @@ impl Meter {
                     place_before(request, &mut self.timeline, &self.seconds, loaded..first_token);
                 }
             }
-            None => self.place_unseen(request, output, loaded..loaded.max(dequeued), timings.decode),
+            None => self.place_unseen(request, output, loaded, timings.decode),
         }
         let uncached = if prompt.cached.is_some() { prompt.uncached() } else { request.total.prompt };
         self.habits.observe(request.plan.caller, uncached.min(prompt.tokens as f64), prompt.tokens as f64);

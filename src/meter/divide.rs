@@ -77,7 +77,9 @@ impl Meter {
             let work = self.timeline[slice].batches()[request.model].shared(request.work_in(slice));
             let seconds = time_rate * work.priced(&self.seconds[request.model]);
             // Without a reading, the fit gives the power, and the clock the time for which it was drawn.
-            let joules = energy_rate.unwrap_or(time_rate) * work.priced(&self.joules[request.model]);
+            let fitted = work.priced(&self.joules[request.model]);
+            let joules =
+                energy_rate.map_or((time_rate * fitted).min(seconds * self.most_watts()), |rate| rate * fitted);
             payments.push((slice, Seconds::from_f64(seconds), Joules::from_f64(joules), energy_rate.is_some()));
         }
 
@@ -92,9 +94,15 @@ impl Meter {
             if guessed {
                 batch.guessed = batch.guessed - work;
                 batch.known += work;
+                batch.unconfirmed += work;
             }
             batch.settled += work;
         }
+    }
+
+    /// However far off the weights are, work that no reading covers is charged no more power than this.
+    pub(super) fn most_watts(&self) -> f64 {
+        2.0 * self.busy_watts.max(self.peak_watts)
     }
 
     /// The slices that share a reading with `slice`, and its rate if there is one.

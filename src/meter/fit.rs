@@ -58,15 +58,6 @@ impl Fit {
         self.accumulate(&self.smooth_work.clone(), self.smooth_took, say, (-row.seconds / MEMORY_SECONDS).exp());
     }
 
-    /// Adds a row that is no part of the sequence. It has the say of `row.seconds`.
-    pub fn add_whole(&mut self, row: &Row) {
-        if row.took > 0.0 {
-            self.grow(row.work.len() * QUANTITIES);
-            let work: Vec<f64> = row.work.iter().flat_map(|work| (*work * row.took.recip()).to_array()).collect();
-            self.accumulate(&work, 1.0, row.seconds.min(8.0), 1.0);
-        }
-    }
-
     fn accumulate(&mut self, work: &[f64], took: f64, say: f64, kept: f64) {
         for ((line, moment), own) in self.gram.iter_mut().zip(&mut self.moment).zip(work) {
             *moment = kept * *moment + say * own * took;
@@ -125,18 +116,8 @@ impl Fit {
             for j in 0..size {
                 curvature[i][j] += precision * weights[i] * weights[j] * self.gram[i][j];
             }
-            let (anchor, spread) = TIES[i % QUANTITIES];
-            let anchor = anchor.map(|quantity| i - i % QUANTITIES + quantity);
-            let (stiffness, gap) = (spread.powi(-2), offsets[i] - anchor.map_or(0.0, |j| offsets[j]));
-            slope[i] -= stiffness * gap;
-            curvature[i][i] += stiffness;
-            if let Some(j) = anchor {
-                slope[j] += stiffness * gap;
-                curvature[j][j] += stiffness;
-                curvature[i][j] -= stiffness;
-                curvature[j][i] -= stiffness;
-            }
         }
+        pull_to_prior(offsets, &mut curvature, &mut slope);
         eliminate(curvature, slope)
     }
 
@@ -150,8 +131,28 @@ impl Fit {
     }
 }
 
+/// Adds the prior to the equations of a step, and returns the negative log-likelihood that it gives `offsets`.
+pub fn pull_to_prior(offsets: &[f64], curvature: &mut [Vec<f64>], slope: &mut [f64]) -> f64 {
+    let mut loss = 0.0;
+    for (i, offset) in offsets.iter().enumerate() {
+        let (anchor, spread) = TIES[i % QUANTITIES];
+        let anchor = anchor.map(|quantity| i - i % QUANTITIES + quantity);
+        let (stiffness, gap) = (spread.powi(-2), offset - anchor.map_or(0.0, |j| offsets[j]));
+        loss += stiffness * gap * gap / 2.0;
+        slope[i] -= stiffness * gap;
+        curvature[i][i] += stiffness;
+        if let Some(j) = anchor {
+            slope[j] += stiffness * gap;
+            curvature[j][j] += stiffness;
+            curvature[i][j] -= stiffness;
+            curvature[j][i] -= stiffness;
+        }
+    }
+    loss
+}
+
 /// Solves a positive definite system, which needs no pivoting.
-fn eliminate(mut matrix: Vec<Vec<f64>>, mut right: Vec<f64>) -> Vec<f64> {
+pub fn eliminate(mut matrix: Vec<Vec<f64>>, mut right: Vec<f64>) -> Vec<f64> {
     for pivot in 0..right.len() {
         let line = matrix[pivot].clone();
         for other in (0..right.len()).filter(|other| *other != pivot) {

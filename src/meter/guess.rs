@@ -7,9 +7,20 @@ use super::Meter;
 use super::request::Phase;
 use super::work::Work;
 
+/// What each unseen request adds to the pause between guesses, so that a crowd's cost stays in proportion.
+const PAUSE_SECONDS: f64 = 2e-5;
+
 impl Meter {
+    /// For when a request comes or goes.
+    pub(super) fn guess_in_passing(&mut self) {
+        if self.now - self.guessed_at >= PAUSE_SECONDS * self.unseen.len() as f64 {
+            self.guess();
+        }
+    }
+
     /// Brings the guesses in the open slice up to now.
     pub(super) fn guess(&mut self) {
+        self.guessed_at = self.now;
         if self.unseen.is_empty() {
             return;
         }
@@ -25,10 +36,8 @@ impl Meter {
 
     /// Decides who is still queued: those beyond the batch limit, and those behind a stream that is.
     fn fill_batches(&mut self) {
-        let mut seen: Vec<usize> = self.models.iter().map(|model| model.queue.in_flight()).collect();
-        self.unseen.iter().filter_map(|ticket| self.requests.get(ticket)).for_each(|request| seen[request.model] -= 1);
-        let limits = self.models.iter().map(|model| model.queue.limit().unwrap_or(usize::MAX));
-        let mut room: Vec<usize> = limits.zip(seen).map(|(limit, seen)| limit.saturating_sub(seen)).collect();
+        let room = self.models.iter().map(|model| model.schedule.limit().saturating_sub(model.streaming as usize));
+        let mut room: Vec<usize> = room.collect();
         let mut behind_a_stream = vec![false; self.models.len()];
 
         for ticket in &self.unseen {

@@ -43,12 +43,11 @@ impl Meter {
         if let Some(request) = self.requests.get_mut(&ticket.0) {
             let guesses = request.unbook_all(&mut self.timeline);
             (request.model, request.phase) = (to, Phase::Prefill);
-            self.models[from].queue.leave(request.place, self.now, None);
-            request.place = self.models[to].queue.join(self.now, request.prompt.tokens as f64);
             request.last_progress.1 = self.models[to].clock;
             for (slice, work) in guesses {
                 request.book(&mut self.timeline, slice, work.prefill_part());
             }
+            self.move_visit(ticket.0, from, to);
         }
     }
 
@@ -87,7 +86,9 @@ impl Meter {
         }
         let mut fit = self.seconds_fit.clone();
         self.seconds_rows(held).iter().for_each(|row| fit.add(row));
-        let priors: Vec<Work> = self.models.iter().map(Model::prior_seconds).collect();
+        // Where no stream shows the pace, the slices teach nothing, and the schedule's weights stand.
+        self.models.iter_mut().for_each(|model| _ = model.schedule.fit(self.now));
+        let priors: Vec<Work> = self.models.iter().map(|model| model.schedule.seconds()).collect();
         for (model, seconds) in self.models.iter_mut().zip(fit.solve(&priors)) {
             // Until the next reading, each quantity keeps its power.
             let change = seconds.zip(model.weights.seconds, |new, old| new / old);
@@ -100,8 +101,15 @@ impl Meter {
     pub(super) fn fit_joules(&mut self) {
         let mut fit = self.joules_fit.clone();
         self.periods.iter().filter_map(|period| self.joules_row(period)).for_each(|row| fit.add(&row));
-        let priors: Vec<Work> = self.models.iter().map(|model| model.prior_joules(self.busy_watts)).collect();
-        let seen: Vec<bool> = (0..priors.len()).map(|model| fit.has_seen(model)).collect();
+        let (mut priors, mut seen) = (Vec::new(), Vec::new());
+        for (index, model) in self.models.iter_mut().enumerate() {
+            let usual = model.prior_watts(self.busy_watts);
+            let replayed = model.schedule.fit_watts(usual);
+            let watts = replayed.filter(|_| !fit.has_seen(index)).unwrap_or(usual);
+            // Time is measured more finely than energy, so its fit guides this one.
+            priors.push(model.weights.seconds.zip(watts, |seconds, watts| seconds * watts));
+            seen.push(replayed.is_some() || fit.has_seen(index));
+        }
         for ((model, joules), seen) in self.models.iter_mut().zip(fit.solve(&priors)).zip(seen) {
             if seen {
                 model.weights.joules = Some(joules);
@@ -117,27 +125,11 @@ impl Meter {
     pub(super) fn joules_row(&self, period: &Period) -> Option<Row> {
         let busy: f64 = self.timeline.range(period.slices.clone()).map(|slice| slice.busy).sum();
         let above_idle = period.joules?.to_f64() - period.idle_watts * (period.seconds() - busy);
-        Some(self.row(period.slices.clone(), if busy > 0.0 { above_idle } else { 0.0 }))
-    }
-
-    /// An unstreamed request's count pins down the steps of its whole run, though not of any part of it.
-    pub(super) fn learn_from_run(&mut self, model: usize, run: Range<f64>) {
-        let mut row =
-            Row { seconds: 0.0, work: vec![Work::default(); self.models.len()], took: 0.0, guessed_fraction: 0.0 };
-        for (index, seconds) in self.timeline.overlaps(run) {
-            let slice = &self.timeline[index];
-            let part = seconds / slice.busy.max(seconds).max(f64::MIN_POSITIVE);
-            for (sum, batch) in row.work.iter_mut().zip(slice.batches()) {
-                *sum += batch.shared(batch.known + batch.guessed) * part;
-            }
-            row.took += slice.busy * part;
-            if let Some(batch) = slice.batches().get(model).filter(|batch| batch.clock > 0.0) {
-                row.seconds += seconds * batch.blind
-                    / (batch.known.steps + batch.guessed.steps).max(batch.clock).sqrt()
-                    / batch.clock.sqrt();
-            }
-        }
-        self.seconds_fit.add_whole(&row);
+        let mut row = self.row(period.slices.clone(), if busy > 0.0 { above_idle } else { 0.0 });
+        // The work is made to fill the busy time, so that a miscount is not taken for a change of power.
+        let priced: f64 = row.work.iter().zip(&self.seconds).map(|(work, seconds)| work.priced(seconds)).sum();
+        row.work.iter_mut().filter(|_| priced > 0.0).for_each(|work| *work = *work * (busy / priced));
+        Some(row)
     }
 
     fn row(&self, slices: Range<u64>, took: f64) -> Row {
@@ -149,11 +141,15 @@ impl Meter {
             }
             // Steps that no stream showed were inferred from the weights, and would only confirm them.
             let is_blind = slice.batches().iter().any(|batch| batch.blind_fraction() > 0.5);
-            *(if is_blind { &mut guessed } else { &mut known }) += slice.priced(&self.seconds, |batch| batch.known);
-            guessed += slice.priced(&self.seconds, |batch| batch.guessed);
+            *(if is_blind { &mut guessed } else { &mut known }) +=
+                slice.priced(&self.seconds, |batch| batch.known - batch.unconfirmed);
+            guessed += slice.priced(&self.seconds, |batch| batch.guessed + batch.unconfirmed);
         }
-        let guessed_fraction = if known > 0.0 { guessed / (known + guessed) } else { 1.0 };
-        Row { seconds: start_of(slices.end) - start_of(slices.start), work, took, guessed_fraction }
+        let seconds = start_of(slices.end) - start_of(slices.start);
+        match known > 0.0 {
+            true => Row { seconds, work, took, guessed_fraction: guessed / (known + guessed) },
+            false => Row { seconds, work: vec![Work::default(); work.len()], took: 0.0, guessed_fraction: 0.0 },
+        }
     }
 
     fn publish_weights(&mut self) {

@@ -4,22 +4,28 @@
 //! (`guess`), and moved to where it belongs once the counts are in (`correct`). Each reading is a pot, and so
 //! is each second of busy time; a request that ends takes its part of the pots that it worked in (`divide`),
 //! by weights that are refitted every second (`learn`). What nobody takes goes to the overhead accounts
-//! (`books`), so that they and the shares add up to the readings exactly. docs/method.md has the reasons.
+//! (`books`), so that they and the shares add up to the readings exactly. A request with no stream beside it
+//! shows nothing until it ends, so it is charged from a replay of the server's schedule (`blind`).
+//! docs/method.md has the reasons.
 
+mod blind;
 mod books;
 mod correct;
 mod divide;
 mod fit;
 mod guess;
+mod hung;
 mod idle;
 mod learn;
 mod models;
 mod prefill;
 mod progress;
-mod queue;
+mod replay;
 mod request;
+mod schedule;
 mod timeline;
 mod unseen;
+mod visits;
 mod work;
 
 #[cfg(test)]
@@ -115,6 +121,8 @@ pub struct Ticket(u64);
 pub struct Meter {
     now: f64,
     busy_watts: f64,
+    /// The most that a reading has shown.
+    peak_watts: f64,
     idle: IdlePower,
     server_is_loading: bool,
     last_work: f64,
@@ -135,6 +143,7 @@ pub struct Meter {
     requests: HashMap<u64, Request>,
     /// The requests whose work is guessed, in order of arrival.
     unseen: BTreeSet<u64>,
+    guessed_at: f64,
     stalled: usize,
 
     timeline: Timeline,
@@ -151,6 +160,7 @@ impl Meter {
         Self {
             now: 0.0,
             busy_watts: assumptions.busy_watts,
+            peak_watts: 0.0,
             idle: IdlePower::new(fixed_idle, assumptions.idle_watts),
             server_is_loading: false,
             last_work: f64::NEG_INFINITY,
@@ -164,6 +174,7 @@ impl Meter {
             last_ticket: 0,
             requests: HashMap::new(),
             unseen: BTreeSet::new(),
+            guessed_at: 0.0,
             stalled: 0,
             timeline: Timeline::new(),
             periods: VecDeque::new(),
@@ -175,10 +186,11 @@ impl Meter {
     /// `model` is the one that the server is expected to report, or empty if there is no telling.
     pub fn admit(&mut self, now: Duration, model: &str, plan: Plan) -> Ticket {
         self.advance(now);
+        self.guess_in_passing();
         let model = self.model_named(model);
         self.last_ticket += 1;
-        let uncached = plan.prompt_tokens as f64 * self.habits.uncached_fraction(plan.caller);
-        let mut request = Request::new(model, plan, self.now, self.models[model].queue.join(self.now, uncached));
+        let mut request = Request::new(self.last_ticket, model, plan, self.now);
+        self.begin_visit(&request);
         request.last_progress.1 = self.models[model].clock;
         self.requests.insert(self.last_ticket, request);
         self.unseen.insert(self.last_ticket);
@@ -187,7 +199,7 @@ impl Meter {
 
     pub fn finish(&mut self, now: Duration, ticket: Ticket, ending: Ending) -> Share {
         self.advance(now);
-        self.guess();
+        self.guess_in_passing();
         self.unseen.remove(&ticket.0);
         let Some(mut request) = self.requests.remove(&ticket.0) else { return Share::default() };
         match request.phase {
@@ -195,9 +207,7 @@ impl Meter {
             Phase::Stalled => self.stalled -= 1,
             _ => {}
         }
-        self.correct(&mut request, ending);
-        let held = request.held();
-        self.charge(&mut request, held);
+        self.settle(&mut request, ending);
 
         let (usage, measured) = (request.charge.usage, request.charge.measured.to_f64());
         Share {
@@ -220,6 +230,9 @@ impl Meter {
             self.pass_time(start_of(self.timeline.open() + 1));
             self.guess();
             self.notice_stalls();
+            for model in 0..self.models.len() {
+                self.models[model].own_seconds = self.own_time(model);
+            }
             self.timeline.close_slice();
             if self.timeline.open().is_multiple_of((1.0 / SLICE_SECONDS) as u64) {
                 self.fit_seconds();

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::queue::Queue;
+use super::schedule::Schedule;
 use super::work::Work;
 
 /// Seconds per unit before anything is known, from the roofline of a transformer on a GPU. The step is
@@ -33,7 +33,9 @@ pub struct Model {
     pub last_served: u64,
     pub last_used: f64,
     pub tokens_per_step: Ratio,
-    pub queue: Queue,
+    /// The busy seconds of closed slices that other models left to it.
+    pub own_seconds: f64,
+    pub schedule: Schedule,
 }
 
 impl Model {
@@ -42,27 +44,23 @@ impl Model {
         Self {
             name: name.to_owned(),
             weights: prior.clone(),
+            own_seconds: 0.0,
+            schedule: Schedule::new(prior.seconds),
             prior,
             clock: 0.0,
             streaming: 0,
             last_served: 0,
             last_used: 0.0,
             tokens_per_step: Ratio::default(),
-            queue: Queue::default(),
         }
     }
 
-    pub fn prior_seconds(&self) -> Work {
-        self.prior.seconds
-    }
-
-    /// Time is measured more finely than energy, so its fit guides the other.
-    pub fn prior_joules(&self, busy_watts: f64) -> Work {
-        let watts = match self.prior.joules {
+    /// The power of each kind of work.
+    pub fn prior_watts(&self, busy_watts: f64) -> Work {
+        match self.prior.joules {
             Some(joules) => joules.zip(self.prior.seconds, |joules, seconds| joules / seconds),
             None => USUAL_POWER * busy_watts,
-        };
-        self.weights.seconds.zip(watts, |seconds, watts| seconds * watts)
+        }
     }
 
     /// Without readings, all work is taken to draw `busy_watts`.

@@ -43,40 +43,6 @@ pub fn place_before(request: &mut Request, timeline: &mut Timeline, seconds: &[W
     }
 }
 
-/// Places a prefill that began with `time`, and returns when it ended. Steps that were only supposed give way.
-pub fn place_after(
-    request: &mut Request,
-    timeline: &mut Timeline,
-    seconds: &[Work],
-    time: Range<f64>,
-    work: Work,
-) -> f64 {
-    let (mut left, mut ended, mut claims) = (work.priced(&seconds[request.model]), time.start, Vec::new());
-    for (index, overlap) in timeline.overlaps(time.clone()) {
-        let slice = &mut timeline[index];
-        if slice.dormant {
-            continue;
-        }
-        let is_another_first =
-            slice.priced(seconds, |batch| (batch.known + batch.guessed).prefill_part()) > slice.busy * DENSITY;
-        let supposed =
-            slice.priced(seconds, |batch| (batch.known + batch.guessed).decode_part() * batch.blind_fraction());
-        let spare = (slice.busy - slice.priced(seconds, |batch| batch.known + batch.guessed)).max(0.0);
-        let taken = left.min(overlap).min(spare + supposed);
-        if taken > spare {
-            slice.shrink_blind_steps(1.0 - (taken - spare) / supposed);
-        }
-        claims.push(Claim { slice: index, seconds: taken, overlap });
-        left -= taken;
-        ended = start_of(index).max(time.start);
-        if left <= 0.0 || taken < overlap * DENSITY && !is_another_first {
-            break;
-        }
-    }
-    book(request, timeline, claims, left, work);
-    ended
-}
-
 /// Divides `work` among `claims`, after adding the `left` seconds for which there seemed to be no time.
 fn book(request: &mut Request, timeline: &mut Timeline, mut claims: Vec<Claim>, mut left: f64, work: Work) {
     for claim in &mut claims {

@@ -29,13 +29,12 @@ impl Meter {
             request.first_token = Some(now);
             request.last_progress = (now, model.clock);
             model.last_served = model.last_served.max(ticket.0);
-            model.queue.correct_prompt(request.place, prompt.uncached());
         }
         if request.phase != Phase::Streaming {
             self.stalled -= usize::from(request.phase == Phase::Stalled);
             request.phase = Phase::Streaming;
             model.streaming += request.plan.choices;
-            model.queue.witness((model.streaming + 1 - request.plan.choices) as usize);
+            model.schedule.witness((model.streaming + 1 - request.plan.choices) as usize);
         }
 
         let (tokens, (since, clock)) = (tokens as f64, request.last_progress);
@@ -71,6 +70,7 @@ impl Meter {
         }
         if first {
             place_before(request, timeline, &self.seconds, request.arrived..now);
+            self.note_first_token(ticket.0);
         }
     }
 

@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::queue::Place;
 use super::timeline::{Timeline, slice_at};
 use super::work::Work;
 use super::{Plan, Prompt};
@@ -45,11 +44,11 @@ impl Charge {
 }
 
 pub struct Request {
+    pub ticket: u64,
     pub model: usize,
     pub phase: Phase,
     pub plan: Plan,
     pub prompt: Prompt,
-    pub place: Place,
     pub arrived: f64,
     pub first_token: Option<f64>,
     /// The time and the model's clock at its last progress, seen or guessed.
@@ -64,13 +63,13 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn new(model: usize, plan: Plan, now: f64, place: Place) -> Self {
+    pub fn new(ticket: u64, model: usize, plan: Plan, now: f64) -> Self {
         Self {
+            ticket,
             model,
             phase: Phase::Prefill,
             prompt: Prompt { tokens: plan.prompt_tokens, cached: None },
             plan,
-            place,
             arrived: now,
             first_token: None,
             last_progress: (now, 0.0),

@@ -21,6 +21,8 @@ pub struct Batch {
     pub known: Work,
     /// The part of `known` whose requests have paid.
     pub settled: Work,
+    /// The part of `settled` that was only ever guessed.
+    pub unconfirmed: Work,
     /// Work supposed of requests that have shown nothing yet.
     pub guessed: Work,
 }
@@ -73,14 +75,16 @@ impl Slice {
         self.batches.iter().zip(weights).map(|(batch, weights)| batch.shared(part(batch)).priced(weights)).sum()
     }
 
-    pub fn has_known_work(&self) -> bool {
-        self.batches.iter().any(|batch| batch.known != Work::default())
+    /// The busy seconds that other models' work leaves to `model`.
+    pub fn left_to(&self, model: usize, seconds: &[Work]) -> f64 {
+        let others = self.batches.iter().zip(seconds).enumerate().filter(|(other, _)| *other != model);
+        let taken = others.map(|(_, (batch, seconds))| batch.shared(batch.known + batch.guessed).priced(seconds));
+        // Some is always left, or a model that is priced too low would be given no time, and be priced lower still.
+        (self.busy - taken.sum::<f64>()).max(self.busy * 0.1)
     }
 
-    pub fn shrink_blind_steps(&mut self, factor: f64) {
-        for batch in &mut self.batches {
-            batch.steps *= 1.0 - batch.blind_fraction() * (1.0 - factor.max(0.05));
-        }
+    pub fn has_known_work(&self) -> bool {
+        self.batches.iter().any(|batch| batch.known != Work::default())
     }
 
     pub fn fall_dormant(&mut self) {

@@ -8,7 +8,9 @@ use crate::support::*;
 fn check_says_what_it_found_and_how_to_do_better() {
     let server = Server::start("vllm");
     let found = Site::new("site.region = 'fr'").run(&["check", "--upstream", &server.url()]).unwrap();
-    for expected in ["is vllm, serving m", "--enable-prompt-tokens-details", "44 gCO2e", "an estimate", "set [site] pue"] {
+    for expected in
+        ["is vllm, serving m", "--enable-prompt-tokens-details", "44 gCO2e", "an estimate", "set [site] pue"]
+    {
         assert!(found.contains(expected), "{expected} is not in {found}");
     }
     let (_socket, url) = closed_port();
@@ -60,4 +62,16 @@ fn the_demo_can_be_kept_running() {
     let response = demo.post(CHAT, &[], STREAM).response();
     assert_has(&response.comment(), json!({"input_tokens": 2, "output_tokens": 24, "energy_source": "simulated"}));
     demo.stop();
+}
+
+#[test]
+fn every_example_of_settings_loads() {
+    let examples = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/config")).unwrap();
+    let paths: Vec<_> = examples.map(|entry| entry.unwrap().path()).collect();
+    assert!(paths.len() >= 4);
+    for path in paths {
+        // A report reads all the settings, and connects to nothing.
+        let error = Site::new("").run(&["report", "--config", path.to_str().unwrap()]).unwrap_err();
+        assert!(error.contains("there is no ledger"), "{path:?}: {error}");
+    }
 }

@@ -71,8 +71,8 @@ fn a_slow_client_has_its_receipt_when_the_server_is_done() {
     let (mut client, mut served) = open_stream(&server, &submeter, &[]);
     let frame = json!({"choices": [{"delta": {"content": "word ".repeat(10_000)}}]}).to_string();
     for _ in 0..400 {
- served.event(&frame);
-}
+        served.event(&frame);
+    }
     served.last_events(401).end();
     let receipt = eventually("a receipt", || submeter.site.receipts().pop());
     assert_has(&receipt, client.response().comment());
@@ -115,7 +115,8 @@ fn a_refusal_by_the_server_is_passed_on_and_costs_nothing() {
     server.next().json(429, r#"{"error":"full"}"#);
     let response = client.response();
     assert_eq!((response.status(), response.text().as_str()), (429, r#"{"error":"full"}"#));
-    let expected = json!({"outcome": "failed", "http_status": 429, "input_tokens": null, "energy_joules": 0, "cost": 0});
+    let expected =
+        json!({"outcome": "failed", "http_status": 429, "input_tokens": null, "energy_joules": 0, "cost": 0});
     assert_has(&submeter.only_receipt(), expected);
 }
 

@@ -45,7 +45,8 @@ fn a_compressed_response_is_counted_and_left_as_it_is() {
 
 #[test]
 fn audio_and_unknown_posts_are_metered_by_time_with_null_tokens() {
-    let form = b"--b\r\nContent-Disposition: form-data; name=\"model\"\r\n\r\nwhisper\r\n--b\r\n\r\n\xff\x00\r\n--b--\r\n";
+    let form =
+        b"--b\r\nContent-Disposition: form-data; name=\"model\"\r\n\r\nwhisper\r\n--b\r\n\r\n\xff\x00\r\n--b--\r\n";
     for (path, operation) in [("/v1/audio/transcriptions", "transcription"), ("/v1/new-route", "other")] {
         let (server, submeter) = pair("");
         let mut client = submeter.post(path, &["content-type: multipart/form-data; boundary=b"], form);
@@ -54,7 +55,10 @@ fn audio_and_unknown_posts_are_metered_by_time_with_null_tokens() {
         served.json(200, r#"{"text":"hello","usage":{"type":"duration","seconds":3}}"#);
         assert_eq!(client.response().header("x-submeter-input-tokens"), None);
         let receipt = submeter.only_receipt();
-        assert_has(&receipt, json!({"operation": operation, "model": "whisper", "input_tokens": null, "output_tokens": null}));
+        assert_has(
+            &receipt,
+            json!({"operation": operation, "model": "whisper", "input_tokens": null, "output_tokens": null}),
+        );
         assert!(receipt["busy_seconds"].as_f64() > Some(0.0) && receipt["energy_joules"].as_f64() > Some(0.0));
     }
 }
@@ -119,7 +123,8 @@ fn a_server_that_starts_later_is_recognised_and_a_setting_overrides() {
 #[test]
 fn several_upstreams_share_one_meter() {
     let [chat, other] = [Server::start("vllm"), Server::start("vllm")];
-    let upstream = |name, server: &Server| format!("[[upstreams]]\nname = '{name}'\nurl = '{}'\nlisten = 0\n", server.url());
+    let upstream =
+        |name, server: &Server| format!("[[upstreams]]\nname = '{name}'\nurl = '{}'\nlisten = 0\n", server.url());
     let site = Site::new(&format!("{}{}api_key_env = 'KEY'", upstream("chat", &chat), upstream("other", &other)));
     let mut submeter = site.with("KEY", "secret").start("", &["serve"], 2);
     let (mut first, mut streaming) = open_stream(&chat, &submeter, &[]);

@@ -20,7 +20,8 @@ const IN_HEADERS: [&str; 9] = [
 ];
 
 fn assert_same_in_fields(fields: &[(String, String)], receipt: &Value) {
-    let own: Vec<_> = fields.iter().filter_map(|(name, value)| Some((name.strip_prefix("x-submeter-")?, value))).collect();
+    let own: Vec<_> =
+        fields.iter().filter_map(|(name, value)| Some((name.strip_prefix("x-submeter-")?, value))).collect();
     assert_eq!(own.iter().map(|(name, _)| name.replace('-', "_")).collect::<Vec<_>>(), IN_HEADERS);
     for (name, value) in own {
         let parsed = serde_json::from_str(value).unwrap_or_else(|_| json!(value));
@@ -31,17 +32,24 @@ fn assert_same_in_fields(fields: &[(String, String)], receipt: &Value) {
 #[test]
 fn headers_inline_field_lookup_and_export_agree() {
     let (server, submeter) = pair(RATES);
-    let response = ask(&server, &submeter, &["x-submeter-tenant: acme", "x-submeter-tags: a=1,b=2", "x-submeter-receipt: inline"]);
+    let response =
+        ask(&server, &submeter, &["x-submeter-tenant: acme", "x-submeter-tags: a=1,b=2", "x-submeter-receipt: inline"]);
     let mut body = response.json();
     let receipt = body.as_object_mut().unwrap().remove("submeter").unwrap();
     assert_eq!(body, serde_json::from_str::<Value>(ANSWER).unwrap());
     assert_same_in_fields(&response.headers, &receipt);
-    assert_eq!(submeter.get(&format!("/submeter/v1/receipts/{}", response.id()), &["x-submeter-tenant: acme"]).json(), receipt);
+    assert_eq!(
+        submeter.get(&format!("/submeter/v1/receipts/{}", response.id()), &["x-submeter-tenant: acme"]).json(),
+        receipt
+    );
     assert_has(&submeter.only_receipt(), receipt.clone());
 
     let identity = json!({"instance": "node-1", "tenant": "acme", "tags": {"a": "1", "b": "2"}, "model": "m", "operation": "chat"});
     assert_has(&receipt, identity);
-    assert_has(&receipt, json!({"cached_tokens": null, "charge": null, "energy_source": "estimate", "energy_measured_fraction": 0}));
+    assert_has(
+        &receipt,
+        json!({"cached_tokens": null, "charge": null, "energy_source": "estimate", "energy_measured_fraction": 0}),
+    );
     let figure = |name: &str| receipt[name].as_f64().unwrap();
     let kwh = figure("energy_joules") * 1.4 / 3.6e6;
     assert!((figure("cost") - kwh * 0.2 - figure("busy_seconds")).abs() < 2e-9, "{receipt}");
@@ -65,7 +73,9 @@ fn comment_trailers_and_inline_frame_of_a_stream_agree() {
 fn a_tenant_cannot_look_up_anothers_receipt() {
     let (server, submeter) = pair("");
     let path = format!("/submeter/v1/receipts/{}", ask(&server, &submeter, &["x-submeter-tenant: acme"]).id());
-    for (path, headers) in [(path.as_str(), &["x-submeter-tenant: other"][..]), (&path, &[]), ("/submeter/v1/receipts/1", &[])] {
+    for (path, headers) in
+        [(path.as_str(), &["x-submeter-tenant: other"][..]), (&path, &[]), ("/submeter/v1/receipts/1", &[])]
+    {
         assert_eq!(submeter.get(path, headers).status(), 404);
     }
 }

@@ -45,7 +45,8 @@ fn metered_watts(mut submeter: Submeter) -> f64 {
     let totals = &submeter.site.report(&[])["totals"];
     let micro = |name: String| (totals[name].as_f64().unwrap() * 1e6).round();
     for unit in ["joules", "seconds"] {
-        let parts = ["request", "idle", "loading", "unattributed", "adjustment"].map(|part| micro(format!("{part}_{unit}")));
+        let parts =
+            ["request", "idle", "loading", "unattributed", "adjustment"].map(|part| micro(format!("{part}_{unit}")));
         assert_eq!(parts.iter().sum::<f64>(), micro(format!("metered_{unit}")));
     }
     micro("metered_joules".into()) / micro("metered_seconds".into())
@@ -166,13 +167,17 @@ fn hwmon_gives_amd_power_and_intel_energy_and_leaves_other_chips_out() {
     }
     site.write("sys/class/hwmon/hwmon0/power1_average", "200000000\n");
     site.write("sys/class/hwmon/hwmon2/power1_average", "900000000\n");
-    with_counters(&site, &[("sys/class/hwmon/hwmon1/energy1_input", 120.0, 1e18)], || assert_measures(&site, "hwmon", 320.0));
+    with_counters(&site, &[("sys/class/hwmon/hwmon1/energy1_input", 120.0, 1e18)], || {
+        assert_measures(&site, "hwmon", 320.0)
+    });
 }
 
 #[test]
 fn rapl_counts_each_domain_once_and_across_a_wrap() {
     let site = energy("");
-    for (zone, name) in [(":0", "package-0"), (":0:0", "core"), (":0:1", "dram"), (":1", "psys"), ("-mmio:0", "package-0")] {
+    for (zone, name) in
+        [(":0", "package-0"), (":0:0", "core"), (":0:1", "dram"), (":1", "psys"), ("-mmio:0", "package-0")]
+    {
         site.write(&format!("sys/class/powercap/intel-rapl{zone}/name"), name);
         site.write(&format!("sys/class/powercap/intel-rapl{zone}/max_energy_range_uj"), "160000000");
     }

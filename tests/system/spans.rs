@@ -18,8 +18,14 @@ fn a_span_has_the_receipts_figures_and_the_callers_parent_over_http_and_grpc() {
         served.json(200, ANSWER);
         let span = collector.wait_for(client.response().id());
 
-        assert_has(&span, json!({"name": "chat m", "trace_id": TRACE, "parent_span_id": PARENT, "service.name": "submeter"}));
-        assert_has(&span, json!({"gen_ai.operation.name": "chat", "gen_ai.response.id": "a1", "gen_ai.usage.input_tokens": 9}));
+        assert_has(
+            &span,
+            json!({"name": "chat m", "trace_id": TRACE, "parent_span_id": PARENT, "service.name": "submeter"}),
+        );
+        assert_has(
+            &span,
+            json!({"gen_ai.operation.name": "chat", "gen_ai.response.id": "a1", "gen_ai.usage.input_tokens": 9}),
+        );
         let receipt = submeter.only_receipt();
         assert_eq!(span["gen_ai.usage.cost"], receipt["cost"]);
         for (name, value) in receipt.as_object().unwrap().iter().filter(|(name, _)| *name != "sequence") {

@@ -66,7 +66,10 @@ fn each_hop_gets_only_the_headers_that_are_meant_for_it() {
     let mut client = submeter.post(&format!("{CHAT}?a=%20b"), &[&hop[..], &own].concat(), WHOLE);
     let mut served = server.next();
     let names: Vec<&str> = served.request.headers.iter().map(|(name, _)| name.as_str()).collect();
-    assert_eq!(names.iter().filter(|name| !["host", "content-length"].contains(name)).collect::<Vec<_>>(), [&"authorization"]);
+    assert_eq!(
+        names.iter().filter(|name| !["host", "content-length"].contains(name)).collect::<Vec<_>>(),
+        [&"authorization"]
+    );
     assert_eq!(served.request.header("host"), Some(server.address.to_string().as_str()));
     assert_eq!(served.request.first_line, format!("POST {CHAT}?a=%20b HTTP/1.1"));
 
@@ -101,7 +104,8 @@ fn a_post_that_was_sent_is_never_replayed() {
 #[test]
 fn continue_is_sent_only_to_a_request_that_will_be_served() {
     let (server, submeter) = pair("limits.request_body = '1 KiB'");
-    let head = |length| format!("POST {CHAT} HTTP/1.1\r\nhost: x\r\nexpect: 100-continue\r\ncontent-length: {length}\r\n\r\n");
+    let head =
+        |length| format!("POST {CHAT} HTTP/1.1\r\nhost: x\r\nexpect: 100-continue\r\ncontent-length: {length}\r\n\r\n");
     assert_eq!(submeter.connect().write(head(2000)).response().status(), 413);
 
     let mut client = submeter.connect();
@@ -116,7 +120,8 @@ fn continue_is_sent_only_to_a_request_that_will_be_served() {
 #[test]
 fn an_offer_of_cleartext_http2_is_dropped_and_the_request_metered() {
     let (server, submeter) = pair("");
-    let mut client = submeter.post(CHAT, &["connection: Upgrade, HTTP2-Settings", "upgrade: h2c", "http2-settings: AA"], WHOLE);
+    let mut client =
+        submeter.post(CHAT, &["connection: Upgrade, HTTP2-Settings", "upgrade: h2c", "http2-settings: AA"], WHOLE);
     let mut served = server.next();
     assert_eq!(["upgrade", "http2-settings"].map(|name| served.request.header(name)), [None, None]);
     served.json(200, ANSWER);
@@ -148,7 +153,9 @@ fn bodies_of_unknown_length_arrive_whole() {
     let (server, submeter) = pair("");
     for start in [format!("POST {CHAT}"), "GET /props".to_owned()] {
         let mut client = submeter.connect();
-        client.write(format!("{start} HTTP/1.1\r\nhost: x\r\ntransfer-encoding: chunked\r\n\r\n1\r\n{{\r\n1\r\n}}\r\n0\r\n\r\n"));
+        client.write(format!(
+            "{start} HTTP/1.1\r\nhost: x\r\ntransfer-encoding: chunked\r\n\r\n1\r\n{{\r\n1\r\n}}\r\n0\r\n\r\n"
+        ));
         let mut served = server.next();
         assert_eq!(served.request.text(), "{}");
         served.json(200, ANSWER);
@@ -196,7 +203,8 @@ fn a_stream_that_outlasts_the_drain_is_cut_and_recorded() {
 async fn http2_clients_get_trailers_and_cancel_by_reset() {
     let (server, submeter) = pair("");
     let client = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).http2_only(true).build_http();
-    let request = || http::Request::post(format!("http://{}{CHAT}", submeter.addresses[0])).body(Full::<Bytes>::from(STREAM));
+    let request =
+        || http::Request::post(format!("http://{}{CHAT}", submeter.addresses[0])).body(Full::<Bytes>::from(STREAM));
     let serving = tokio::task::spawn_blocking(move || {
         let mut left = server.next();
         left.start_stream().token(1).wait_until_cancelled();

@@ -1,2 +1,5 @@
+mod accounts;
+mod accuracy;
+mod chaos;
 pub mod scenarios;
 pub mod world;

@@ -19,6 +19,8 @@ pub struct World {
     pub models: Vec<(Hardware, Vec<Call>)>,
     pub seed: u64,
     pub reports_cached: bool,
+    /// The server says how long it decoded for, as llama.cpp and Ollama do.
+    pub reports_timings: bool,
     pub reading_seconds: f64,
     /// No reading arrives in this time.
     pub outage: Range<f64>,
@@ -38,6 +40,7 @@ impl World {
             models: vec![(hardware, calls)],
             seed,
             reports_cached: true,
+            reports_timings: false,
             reading_seconds: 1.0,
             outage: 0.0..0.0,
             counter_survives: true,
@@ -62,6 +65,7 @@ pub struct Bill {
     pub call: Call,
     model: usize,
     generated: u64,
+    first_token: Option<f64>,
     pub true_joules: f64,
     pub true_seconds: f64,
     pub share: Share,
@@ -126,6 +130,7 @@ impl World {
             call,
             model,
             generated: 0,
+            first_token: None,
             true_joules: 0.0,
             true_seconds: 0.0,
             share: Share::default(),
@@ -200,6 +205,7 @@ impl World {
                     bill.true_joules += turn.joules;
                     bill.true_seconds += turn.seconds;
                     bill.generated += turn.tokens;
+                    bill.first_token = bill.first_token.or((turn.tokens > 0).then_some(now));
                     if turn.tokens > 0 && bill.call.streamed {
                         events.push((now, Event::Tokens(turn.id, turn.tokens)));
                     }
@@ -293,7 +299,10 @@ impl World {
                     let ending = Ending::Counted {
                         prompt: prompt(&bill.call),
                         output_tokens: bill.generated,
-                        timings: Timings::default(),
+                        timings: Timings {
+                            load: None,
+                            decode: bill.first_token.filter(|_| self.reports_timings).map(|first| at(time - first)),
+                        },
                     };
                     bill.share = meter.finish(now, tickets[id].take().unwrap(), ending);
                 }

@@ -44,7 +44,8 @@ pub fn read(json: &str, tally: &mut Tally) -> Option<Frame> {
     if let Some(output) = body.eval_count.or(nothing_ran) {
         tally.count_output(output);
     }
-    tally.load_time = body.load_duration.map(Duration::from_nanos);
+    // Nor does it say how long the load took, which is all of its time.
+    tally.load_time = body.load_duration.map(Duration::from_nanos).or(nothing_ran.map(|_| Duration::MAX));
     tally.decode_time = body.eval_duration.map(Duration::from_nanos);
     if body.done {
         tally.finish(0, reason);

@@ -78,7 +78,8 @@ fn tgi_and_tei_count_in_headers() {
 }
 
 fn uncounted(pieces: impl Iterator<Item = String>) -> Tally {
-    let frames: Vec<String> = pieces.map(|text| json!({"choices": [{"delta": {"content": text}}]}).to_string()).collect();
+    let frames: Vec<String> =
+        pieces.map(|text| json!({"choices": [{"delta": {"content": text}}]}).to_string()).collect();
     let response = events(&frames.iter().map(String::as_str).collect::<Vec<_>>());
     composed(Unknown, "", (CHAT, STREAM), &response).read().tally
 }
@@ -112,9 +113,18 @@ fn images_and_audio_are_not_counted_as_text() {
     let data = "A".repeat(100_000);
     for (path, body) in [
         (CHAT, json!({"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": data}}]}]})),
-        (CHAT, json!({"messages": [{"role": "user", "content": [{"type": "input_audio", "input_audio": {"data": data}}]}]})),
-        ("/v1/messages", json!({"messages": [{"role": "user", "content": [{"type": "image", "source": {"data": data}}]}]})),
-        ("/v1/responses", json!({"input": [{"role": "user", "content": [{"type": "input_image", "image_url": data}]}]})),
+        (
+            CHAT,
+            json!({"messages": [{"role": "user", "content": [{"type": "input_audio", "input_audio": {"data": data}}]}]}),
+        ),
+        (
+            "/v1/messages",
+            json!({"messages": [{"role": "user", "content": [{"type": "image", "source": {"data": data}}]}]}),
+        ),
+        (
+            "/v1/responses",
+            json!({"input": [{"role": "user", "content": [{"type": "input_image", "image_url": data}]}]}),
+        ),
         ("/api/chat", json!({"messages": [{"role": "user", "content": "What is this?", "images": [data]}]})),
         ("/api/generate", json!({"prompt": "What is this?", "images": [data]})),
     ] {

@@ -15,7 +15,8 @@ fn every_shape_gives_the_same_counts_and_bytes_wherever_it_is_split() {
     let mut random = fastrand::Rng::with_seed(1);
     for original in exchanges().iter().filter(|exchange| exchange.framing().is_some()) {
         let expected = original.read().counts();
-        for (exchange, inline) in spellings(original).iter().flat_map(|exchange| [(exchange, false), (exchange, true)]) {
+        for (exchange, inline) in spellings(original).iter().flat_map(|exchange| [(exchange, false), (exchange, true)])
+        {
             let asked = ask_for_counts(&exchange.call(), exchange.request.as_bytes(), inline);
             let added = asked.map(|(_, added)| added).unwrap_or_default();
             let whole = exchange.relay(added, inline, || usize::MAX);

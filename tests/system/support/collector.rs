@@ -36,7 +36,8 @@ impl Collector {
     pub fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
-        let received = Arc::new(Mutex::new(Received { spans: Vec::new(), headers: HeaderMap::new(), judge: |_| ACCEPT }));
+        let received =
+            Arc::new(Mutex::new(Received { spans: Vec::new(), headers: HeaderMap::new(), judge: |_| ACCEPT }));
         let collector = Self { address: listener.local_addr().unwrap(), received: Arc::clone(&received) };
         std::thread::spawn(move || {
             super::runtime().block_on(async {
@@ -91,7 +92,9 @@ fn decode(body: Bytes) -> Vec<Value> {
     for batch in ExportTraceServiceRequest::decode(body).unwrap().resource_spans {
         for span in batch.scope_spans.iter().flat_map(|scope| &scope.spans) {
             let mut flat = json!({"name": span.name, "trace_id": hex(&span.trace_id), "span_id": hex(&span.span_id), "parent_span_id": hex(&span.parent_span_id)});
-            for KeyValue { key, value, .. } in batch.resource.iter().flat_map(|own| &own.attributes).chain(&span.attributes) {
+            for KeyValue { key, value, .. } in
+                batch.resource.iter().flat_map(|own| &own.attributes).chain(&span.attributes)
+            {
                 flat[key] = match value.clone().unwrap().value.unwrap() {
                     any_value::Value::StringValue(text) => json!(text),
                     any_value::Value::IntValue(count) => json!(count),

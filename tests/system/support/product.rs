@@ -137,7 +137,10 @@ impl Submeter {
 
     /// The value of one series at /metrics.
     pub fn metric(&self, series: &str) -> Option<f64> {
-        self.admin("/metrics").text().lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+        self.admin("/metrics")
+            .text()
+            .lines()
+            .find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
     }
 
     pub fn wait_for_metric(&self, series: &str, value: f64) {

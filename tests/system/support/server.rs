@@ -118,7 +118,9 @@ impl Served {
     /// The text is `t1`, `t2` and so on, with vLLM's running totals.
     pub fn token(&mut self, so_far: u64) -> &mut Self {
         let choice = json!({"index": 0, "delta": {"content": format!("t{so_far}")}});
-        self.event(json!({"model": "m", "choices": [choice], "usage": {"prompt_tokens": 9, "completion_tokens": so_far}}))
+        self.event(
+            json!({"model": "m", "choices": [choice], "usage": {"prompt_tokens": 9, "completion_tokens": so_far}}),
+        )
     }
 
     /// All that ends a stream, short of the end of the body.

@@ -1,0 +1,120 @@
+//! Who pays for what, in scenes that are small enough to work out by hand.
+
+use super::world::{at, sum_overhead};
+use crate::meter::*;
+use crate::units::{Joules, Usage};
+
+const IDLE: f64 = 100.0;
+const BUSY: f64 = 400.0;
+const PROMPT: Prompt = Prompt { tokens: 10, cached: Some(0) };
+const STEPS_A_SECOND: u32 = 50;
+
+struct Scene {
+    meter: Meter,
+    second: u32,
+}
+
+impl Scene {
+    /// It has been idle for a while.
+    fn new() -> Self {
+        let assumptions = Assumptions { busy_watts: 300.0, idle_watts: 80.0, idle_is_fixed: false };
+        let mut scene = Self { meter: Meter::new(assumptions, Learned::new()), second: 0 };
+        scene.run(8, IDLE, &[]);
+        scene
+    }
+
+    fn admit(&mut self, streamed: bool) -> Ticket {
+        let plan =
+            Plan { caller: 0, prompt_tokens: 10, streamed, generates: true, choices: 1, max_output_tokens: None };
+        self.meter.admit(at(self.second.into()), "m", plan)
+    }
+
+    fn run(&mut self, seconds: u32, watts: f64, streams: &[&Ticket]) {
+        for _ in 0..seconds {
+            let from = f64::from(self.second);
+            for (step, ticket) in (0..STEPS_A_SECOND).flat_map(|step| streams.iter().map(move |one| (step, one))) {
+                self.meter.progress(at(from + (f64::from(step) + 0.5) / f64::from(STEPS_A_SECOND)), ticket, 1, PROMPT);
+            }
+            self.second += 1;
+            let reading = Reading { from: at(from), until: at(from + 1.0), joules: Joules::from_f64(watts) };
+            self.meter.read(reading.until, reading);
+        }
+    }
+
+    fn finish(&mut self, ticket: Ticket, ending: Ending) -> Usage {
+        self.meter.finish(at(self.second.into()), ticket, ending).usage
+    }
+
+    fn overhead(mut self) -> Overhead {
+        self.run(1, IDLE, &[]);
+        sum_overhead(&mut self.meter)
+    }
+}
+
+fn counted(seconds: u32, timings: Timings) -> Ending {
+    Ending::Counted { prompt: PROMPT, output_tokens: (seconds * STEPS_A_SECOND).into(), timings }
+}
+
+#[track_caller]
+fn assert_uses(usage: Usage, seconds: f64, watts: f64) {
+    let is_near = |actual: f64, expected: f64| (actual - expected).abs() <= 0.05 * expected;
+    assert!(is_near(usage.seconds.to_f64(), seconds) && is_near(usage.joules.to_f64(), seconds * watts), "{usage:?}");
+}
+
+#[test]
+fn a_lone_request_pays_for_its_whole_run_streamed_or_not() {
+    for streamed in [true, false] {
+        let mut scene = Scene::new();
+        let ticket = scene.admit(streamed);
+        scene.run(10, BUSY, &[&ticket][..usize::from(streamed)]);
+        assert_uses(scene.finish(ticket, counted(10, Timings::default())), 10.0, BUSY);
+        assert_uses(scene.overhead().idle, 9.0, IDLE);
+    }
+}
+
+#[test]
+fn a_stream_that_stalls_stops_paying_and_its_neighbour_pays_only_for_itself() {
+    let mut scene = Scene::new();
+    let [stalling, steady] = [scene.admit(true), scene.admit(true)];
+    scene.run(10, BUSY, &[&stalling, &steady]);
+    scene.run(20, BUSY, &[&steady]);
+    assert_uses(scene.finish(steady, Ending::Uncounted), 25.0, BUSY);
+    scene.run(60, IDLE, &[]);
+    assert_uses(scene.finish(stalling, Ending::Uncounted), 5.0, BUSY);
+    assert_uses(scene.overhead().idle, 69.0, IDLE);
+}
+
+#[test]
+fn power_with_nothing_in_flight_is_unattributed() {
+    let mut scene = Scene::new();
+    scene.run(30, 250.0, &[]);
+    let ticket = scene.admit(true);
+    scene.run(4, BUSY, &[&ticket]);
+    assert_uses(scene.finish(ticket, Ending::Uncounted), 4.0, BUSY);
+    assert_uses(scene.overhead().unattributed, 30.0, 250.0);
+}
+
+#[test]
+fn loading_a_model_inside_a_request_is_overhead() {
+    for (streamed, loading_watts) in [(true, 160.0), (false, 160.0), (true, IDLE), (false, IDLE)] {
+        let mut scene = Scene::new();
+        let ticket = scene.admit(streamed);
+        scene.run(20, loading_watts, &[]);
+        scene.run(4, BUSY, &[&ticket][..usize::from(streamed)]);
+        let timings = Timings { load: Some(at(20.0)), decode: Some(at(4.0)) };
+        assert_uses(scene.finish(ticket, counted(4, timings)), 4.0, BUSY);
+        assert_uses(scene.overhead().loading, 20.0, loading_watts);
+    }
+}
+
+#[test]
+fn a_late_reading_corrects_the_books_and_no_receipt() {
+    let mut scene = Scene::new();
+    let ticket = scene.admit(false);
+    scene.second += 4;
+    let share = scene.meter.finish(at(12.0), ticket, counted(4, Timings::default()));
+    assert_eq!(share.measured_fraction, 0.0);
+    let reading = Reading { from: at(8.0), until: at(12.0), joules: Joules::from_f64(4.0 * BUSY) };
+    scene.meter.read(reading.until, reading);
+    assert_eq!(scene.overhead().adjustment.joules, reading.joules - share.usage.joules);
+}
