@@ -6,9 +6,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import httpx
-import product
 import pytest
 import servers
+
+import product
 
 pytest.register_assert_rewrite("checks")
 

@@ -15,10 +15,11 @@ from statistics import mean
 from tempfile import TemporaryDirectory
 
 import httpx
-import product
 import servers
 from hiding_relay import HIDE, hiding_relay
 from samples import LESSONS, TESTS
+
+import product
 
 MAX_TOKENS = 96
 ROW = "{:<10} {:<8} {:<7} {:>6} {:>9}   {:>5} {:>5} {:>5}   {:>5} {:>5} {:>5}"
