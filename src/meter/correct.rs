@@ -16,7 +16,11 @@ const BURST: f64 = 2.0;
 impl Meter {
     /// Completes the request's charge.
     pub(super) fn settle(&mut self, request: &mut Request, ending: Ending) {
-        let is_blind = request.is_guessed() && request.plan.generates && !self.is_paced_by_streams(request);
+        // Another model's streams will take whatever this request leaves in the pots, so it must pay from them.
+        let has_neighbour =
+            self.models.iter().enumerate().any(|(at, model)| at != request.model && model.streaming > 0);
+        let is_blind =
+            request.is_guessed() && request.plan.generates && !has_neighbour && !self.is_paced_by_streams(request);
         self.end_visit(request, ending);
         if let Ending::Counted { prompt, output_tokens, timings } = ending
             && is_blind

@@ -13,6 +13,8 @@ pub const LEAD: f64 = 3.0;
 const COUNTER_REFRESH: f64 = 0.1003;
 const SENSOR_LAG: f64 = 0.05;
 
+type Timed<T> = Vec<(f64, T)>;
+
 #[derive(Clone)]
 pub struct World {
     /// Models that take turns on one device, each with its calls.
@@ -175,7 +177,7 @@ impl World {
     }
 
     /// What the server sends and when, and the device's energy at each change of power.
-    fn serve(&self, bills: &mut [Bill]) -> (Vec<(f64, Event)>, Vec<(f64, f64)>) {
+    fn serve(&self, bills: &mut [Bill]) -> (Timed<Event>, Timed<f64>) {
         let idle_watts = self.models[0].0.idle_watts;
         let mut engines: Vec<Engine> =
             self.models.iter().map(|(hardware, _)| Engine::new(*hardware, self.seed)).collect();
