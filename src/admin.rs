@@ -1,6 +1,5 @@
-//! The admin port: health, readiness and the sensor's state.
+//! The admin port: health, readiness and metrics.
 
-use std::fmt::Write;
 use std::sync::Arc;
 
 use axum::Router;
@@ -11,10 +10,12 @@ use http::header::{CONTENT_TYPE, HeaderName};
 use tokio_util::sync::CancellationToken;
 
 use crate::settle::Books;
+use crate::telemetry::Metrics;
 use crate::upstream::{Status, Upstream};
 
 pub struct Admin {
     pub books: Arc<Books>,
+    pub metrics: Metrics,
     pub upstreams: Vec<Arc<Upstream>>,
     pub draining: CancellationToken,
 }
@@ -31,7 +32,7 @@ pub fn routes(admin: Admin) -> Router {
 async fn readiness(State(admin): State<Arc<Admin>>) -> (StatusCode, String) {
     let mut faults = Vec::new();
     faults.extend(admin.draining.is_cancelled().then(|| "shutting down\n".to_owned()));
-    faults.extend(admin.books.ledger.is_failing().then(|| "the ledger cannot be written\n".to_owned()));
+    faults.extend(admin.books.ledger.refuses_inference().then(|| "the ledger cannot be written\n".to_owned()));
     for upstream in &admin.upstreams {
         let status = match upstream.status() {
             Some(Status::NotReady(_)) | None => upstream.probe(None).await,
@@ -49,31 +50,7 @@ async fn readiness(State(admin): State<Arc<Admin>>) -> (StatusCode, String) {
 }
 
 async fn metrics(State(admin): State<Arc<Admin>>) -> ([(HeaderName, &'static str); 1], String) {
-    let sensor = admin.books.sensor_health();
-    let metrics = [
-        (
-            "submeter_sensor_up",
-            "gauge",
-            "1 while energy is measured, 0 while it is estimated.",
-            f64::from(u8::from(sensor.is_up)),
-        ),
-        ("submeter_sensor_age_seconds", "gauge", "Time since the last energy reading.", sensor.age.as_secs_f64()),
-        (
-            "submeter_unmeasured_seconds_total",
-            "counter",
-            "Time that no energy reading covered.",
-            sensor.unmeasured.to_f64(),
-        ),
-        (
-            "submeter_requests_in_flight",
-            "gauge",
-            "Metered requests that have not ended.",
-            admin.books.requests_in_flight() as f64,
-        ),
-    ];
-    let mut page = String::new();
-    for (name, kind, help, value) in metrics {
-        writeln!(page, "# HELP {name} {help}\n# TYPE {name} {kind}\n{name} {value}").ok();
-    }
-    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page)
+    // Thousands of series take milliseconds, which would delay tokens.
+    let page = tokio::task::spawn_blocking(move || admin.metrics.page()).await;
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page.unwrap_or_default())
 }

@@ -8,8 +8,10 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use crate::http_client::Url;
+use crate::ledger::LedgerSettings;
 use crate::pricing::{CarbonSettings, Conflict, CostSettings, Rates, SiteSettings};
 use crate::proxy::Limits;
+use crate::report::LatencyTarget;
 use crate::sensor::{EnergySettings, SourceKind};
 use crate::setting::Address;
 use crate::upstream::UpstreamSettings;
@@ -38,6 +40,8 @@ struct File {
     cost: CostSettings,
     carbon: CarbonSettings,
     limits: Limits,
+    ledger: LedgerSettings,
+    latency: LatencyTarget,
 }
 
 #[derive(Default, Deserialize)]
@@ -55,6 +59,8 @@ pub struct Config {
     pub time_zone: Option<TimeZone>,
     pub rates: Rates,
     pub limits: Limits,
+    pub ledger: LedgerSettings,
+    pub latency: LatencyTarget,
 }
 
 impl Config {
@@ -84,6 +90,8 @@ impl Config {
             energy: file.energy,
             time_zone: file.site.timezone.map(|zone| zone.0),
             limits: file.limits,
+            ledger: file.ledger,
+            latency: file.latency,
         })
     }
 

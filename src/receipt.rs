@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 use uuid::Uuid;
@@ -15,13 +14,15 @@ pub const SCHEMA_VERSION: u64 = 1;
 
 pub type Tags = BTreeMap<String, String>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Summaries store a variant's position, so a new one goes last.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Outcome {
     Completed,
     /// The client left, or stopped reading.
     Cancelled,
     Failed,
     /// submeter stopped before the request did.
+    #[default]
     Interrupted,
 }
 
@@ -55,7 +56,7 @@ impl Tokens {
 }
 
 /// What some use of the devices comes to.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Price {
     pub facility_energy: Joules,
     pub electricity: Money,
@@ -79,7 +80,7 @@ impl std::ops::AddAssign for Price {
 }
 
 /// The currency and the rates behind a price, as a receipt states them.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct StatedRates {
     pub currency: String,
     pub json: Box<RawValue>,
@@ -102,7 +103,7 @@ pub struct SpanDetails {
     pub finish_reason: Option<String>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Receipt {
     pub id: Uuid,
     /// Its place in the ledger, once it has one.
@@ -128,6 +129,30 @@ pub struct Receipt {
     pub charge: Option<Money>,
     pub rates: Arc<StatedRates>,
     pub span: SpanDetails,
+}
+
+/// How fast a completed request was served.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Timing {
+    pub first_token: Option<Seconds>,
+    pub duration: Seconds,
+    pub output_tokens: u64,
+}
+
+impl Timing {
+    pub fn of(receipt: &Receipt) -> Option<Self> {
+        (receipt.outcome == Outcome::Completed).then(|| Self {
+            first_token: receipt.time_to_first_token,
+            duration: receipt.duration,
+            output_tokens: receipt.tokens.output.unwrap_or(0),
+        })
+    }
+
+    /// In seconds, for each token after the first.
+    pub fn per_output_token(self) -> Option<f64> {
+        let first = self.first_token.filter(|_| self.output_tokens > 1)?;
+        Some((self.duration - first).to_f64() / (self.output_tokens - 1) as f64)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -189,12 +214,7 @@ impl Receipt {
 
 impl Serialize for Receipt {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(None)?;
-        if let Some(sequence) = self.sequence {
-            map.serialize_entry("sequence", &sequence)?;
-        }
-        self.fields().iter().try_for_each(|(name, value)| map.serialize_entry(name, value))?;
-        map.end()
+        serializer.collect_map(self.fields())
     }
 }
 

@@ -16,7 +16,7 @@ use crate::proxy::{self, Proxy, Shutdown};
 use crate::sensor::{Channel, Sampler, Source};
 use crate::setting::Address;
 use crate::settle::{Books, Setup};
-use crate::telemetry::{Destination, SpanExport, TelemetryError};
+use crate::telemetry::{Destinations, Metrics, SpanExport, TelemetryError, Watched};
 use crate::upstream::{Status, Upstream, UpstreamError};
 
 const PROBE_WHILE_READY: Duration = Duration::from_secs(15);
@@ -31,7 +31,7 @@ pub enum ServiceError {
     Listen(SocketAddr, std::io::Error, &'static str),
     #[error("cannot start a thread: {0}")]
     Thread(std::io::Error),
-    #[error("{0} records could not be written to the ledger; the receipts among them are in the log above")]
+    #[error("{0} entries could not be written to the ledger; they are in the log above")]
     Unwritten(usize),
     #[error(transparent)]
     Ledger(#[from] LedgerError),
@@ -64,6 +64,7 @@ pub struct Service {
     drain: Duration,
     sampler: Sampler,
     spans: Option<SpanExport>,
+    metrics: Metrics,
     tasks: JoinSet<()>,
 }
 
@@ -72,7 +73,7 @@ impl Service {
         config: &Config,
         data_dir: &Path,
         energy: Energy,
-        spans: Option<&Destination>,
+        telemetry: &Destinations,
     ) -> Result<Self, ServiceError> {
         if config.upstreams.is_empty() {
             return Err(ServiceError::NoUpstream);
@@ -82,21 +83,22 @@ impl Service {
             .iter()
             .map(|settings| Upstream::new(settings).map(Arc::new))
             .collect::<Result<Vec<_>, _>>()?;
-        let ledger = Ledger::open(data_dir)?;
+        let ledger = Ledger::open(data_dir, config.ledger, telemetry.spans.is_some())?;
         let (admin_listener, admin_address) = listen(config.admin, "--admin")?;
         let listeners = config
             .upstreams
             .iter()
             .map(|settings| listen(settings.listen(), "--listen"))
             .collect::<Result<Vec<_>, _>>()?;
-        let spans = spans
-            .map(|destination| SpanExport::start(destination, data_dir, ledger.clone(), config.instance.clone()))
-            .transpose()?;
+        let spans =
+            telemetry.spans.as_ref().map(|to| SpanExport::start(to, data_dir, ledger.clone(), &config.instance));
+        let (spans, metrics) = (spans.transpose()?, Metrics::start(telemetry.metrics.as_ref(), &config.instance)?);
 
         ledger.keep(
             State::TimeZone,
             config.time_zone.as_ref().and_then(|zone| zone.iana_name()).unwrap_or("UTC").to_owned(),
         );
+        ledger.keep(State::LatencyTarget, serde_json::to_string(&config.latency).unwrap_or_default());
         let Energy { source, assumptions, first } = energy;
         let setup = Setup {
             instance: config.instance.clone(),
@@ -105,10 +107,14 @@ impl Service {
             devices: source.identity(),
             reading_interval: config.energy.interval.0,
             assumptions,
+            observer: metrics.observer(),
         };
         let books = Arc::new(Books::new(setup, ledger, Reader::open(data_dir)?.state(State::Weights)?.as_deref()));
         let (schedule, reading_books) = ((books.epoch, config.energy.interval.0, source.timing), Arc::clone(&books));
         let sampler = Sampler::start(source.sensor, first, schedule, move |update| reading_books.sensor_update(update));
+        let sampler = sampler.map_err(ServiceError::Thread)?;
+        let backlog = spans.as_ref().map(|spans| Arc::clone(&spans.backlog));
+        metrics.watch(Watched { books: Arc::clone(&books), devices: sampler.gauges.clone(), backlog });
 
         let (shutdown, mut tasks, mut addresses) = (Shutdown::default(), JoinSet::new(), Vec::new());
         for ((listener, address), upstream) in listeners.into_iter().zip(&upstreams) {
@@ -118,10 +124,24 @@ impl Service {
         }
         tasks.spawn(Arc::clone(&books).keep());
         tasks.spawn(watch(upstreams.clone(), Arc::clone(&books)));
-        let routes = admin::routes(Admin { books: Arc::clone(&books), upstreams, draining: shutdown.drain.clone() });
+        let routes = admin::routes(Admin {
+            books: Arc::clone(&books),
+            metrics: metrics.clone(),
+            upstreams,
+            draining: shutdown.drain.clone(),
+        });
         tasks.spawn(async { drop(axum::serve(admin_listener, routes).await) });
-        let sampler = sampler.map_err(ServiceError::Thread)?;
-        Ok(Self { addresses, admin_address, books, shutdown, drain: config.limits.drain.0, sampler, spans, tasks })
+        Ok(Self {
+            addresses,
+            admin_address,
+            books,
+            shutdown,
+            drain: config.limits.drain.0,
+            sampler,
+            spans,
+            metrics,
+            tasks,
+        })
     }
 
     /// Lets requests in flight finish, until the drain time is over or `hurry` resolves.
@@ -142,10 +162,13 @@ impl Service {
         self.sampler.stop().await;
         self.tasks.shutdown().await;
         self.books.close();
-        if let Some(spans) = self.spans {
-            self.books.ledger.flush().await;
-            spans.stop().await;
-        }
+        self.books.ledger.flush().await;
+        let last_spans = async {
+            if let Some(spans) = self.spans {
+                spans.stop().await;
+            }
+        };
+        tokio::join!(last_spans, self.metrics.stop());
         match self.books.ledger.close().await {
             0 => Ok(()),
             lost => Err(ServiceError::Unwritten(lost)),

@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use jiff::SignedDuration;
-use serde::Deserialize;
+use jiff::SpanRelativeTo;
+use serde::{Deserialize, Serialize};
 
 /// A number, in quotes or not.
 #[derive(Deserialize)]
@@ -56,19 +56,28 @@ impl TryFrom<Typed> for Amount {
     }
 }
 
-/// "30s", "500 ms", "2 minutes", or a number of seconds.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "Typed")]
+/// "30s", "500 ms", "90 days", or a number of seconds.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(try_from = "Typed", into = "f64")]
 pub struct Span(pub Duration);
+
+impl From<Span> for f64 {
+    fn from(span: Span) -> Self {
+        span.0.as_secs_f64()
+    }
+}
 
 impl TryFrom<Typed> for Span {
     type Error = String;
     fn try_from(typed: Typed) -> Result<Self, String> {
         let seconds = match typed {
             Typed::Text(text) if text.contains(char::is_alphabetic) => {
-                let parsed = text.trim().to_lowercase().parse::<SignedDuration>();
+                let parsed = text.trim().to_lowercase().parse::<jiff::Span>();
                 parsed
-                    .map_err(|_| format!("{text:?} is not a length of time; write it like \"30s\" or \"500ms\""))?
+                    .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()))
+                    .map_err(|_| {
+                        format!("{text:?} is not a length of time; write it like \"500ms\", \"30s\" or \"90 days\"")
+                    })?
                     .as_secs_f64()
             }
             number => number.number()?,
@@ -115,6 +124,37 @@ pub fn choose<T: Copy>(typed: &str, what: &str, options: &[(&str, T)]) -> Result
         format!("{typed:?} is not {what}; use one of {}", names.join(", "))
     })
 }
+
+/// Declares a setting that is one of a few words.
+macro_rules! choice {
+    ($(#[$doc:meta])* $name:ident, $what:literal, { $($variant:ident: $word:literal),+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+        #[serde(try_from = "String")]
+        pub enum $name {
+            $($variant),+
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str(match self { $(Self::$variant => $word),+ })
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = String;
+            fn try_from(typed: String) -> Result<Self, String> {
+                $crate::setting::choose(&typed, $what, &[$(($word, Self::$variant)),+])
+            }
+        }
+    };
+}
+pub(crate) use choice;
+
+choice!(
+    /// What becomes of inference while something that it depends on is down.
+    OnFailure, "a response to a failure", { Allow: "allow", Refuse: "refuse" }
+);
 
 /// "127.0.0.1:8787", "localhost:8787", or just a port on loopback.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]

@@ -4,7 +4,7 @@ use std::fmt;
 use std::iter::Sum;
 use std::ops::{Add, AddAssign, Sub, SubAssign};
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 
 /// A number that is written in plain decimals, never with an exponent.
@@ -21,7 +21,9 @@ impl Decimal {
     }
 
     pub fn to_f64(self) -> f64 {
-        self.digits as f64 / 10f64.powi(self.places as i32)
+        // The narrow conversion is a single instruction, and reports make millions.
+        i64::try_from(self.digits).map_or_else(|_| self.digits as f64, |digits| digits as f64)
+            / 10f64.powi(self.places as i32)
     }
 }
 
@@ -51,7 +53,9 @@ impl Serialize for Decimal {
 macro_rules! quantity {
     ($(#[$doc:meta])* $name:ident, $places:literal) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+        ///
+        /// It serialises as its count of the smallest unit, which is for storage. Users get `decimal`.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
         pub struct $name(i128);
 
         impl $name {
@@ -60,7 +64,7 @@ macro_rules! quantity {
                 Self(raw as i128)
             }
 
-            /// A count of the smallest unit. Only totals can outgrow it, and they are not stored.
+            /// A count of the smallest unit. Only totals can outgrow it.
             pub fn raw(self) -> i64 {
                 self.0.clamp(i64::MIN.into(), i64::MAX.into()) as i64
             }
@@ -130,7 +134,7 @@ quantity!(
 );
 
 /// What a request or an overhead account took of the devices.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
     pub joules: Joules,
     pub seconds: Seconds,

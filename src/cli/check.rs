@@ -7,14 +7,14 @@ use super::{CliError, Target, block_on};
 use crate::ledger::{LedgerError, Reader};
 use crate::sensor::Source;
 use crate::service::Energy;
-use crate::telemetry::Destination;
+use crate::telemetry::Destinations;
 use crate::upstream::{Status, Upstream, UpstreamSettings};
 use crate::wire::ServerKind;
 
 /// Fails if `serve` would not start, or would find its server or sensor down.
 pub fn run(target: Target, out: &mut dyn Write) -> Result<(), CliError> {
     let config = target.load()?;
-    let (data_dir, spans) = (config.data_dir()?, Destination::from_environment()?);
+    let (data_dir, telemetry) = (config.data_dir()?, Destinations::from_environment()?);
     let (mut found, mut faults) = (Vec::new(), Vec::new());
     let note = |topic, text| Finding { topic, text, is_warning: false };
 
@@ -37,7 +37,7 @@ pub fn run(target: Target, out: &mut dyn Write) -> Result<(), CliError> {
         }
         Err(error) => faults.push(format!("the sensor gives no reading: {error}")),
     }
-    found.extend(findings::rates(&config).chain([findings::spans(spans.as_ref())]));
+    found.extend(findings::rates(&config).chain(findings::telemetry(&telemetry)));
     match Reader::open(&data_dir) {
         Ok(_) => found.push(note("ledger", data_dir.display().to_string())),
         Err(LedgerError::Missing(_)) => found.push(note("ledger", format!("{} (not made yet)", data_dir.display()))),

@@ -10,11 +10,14 @@ use super::serve::{StopSignals, log_to_stderr};
 use super::{CliError, block_on, findings};
 use crate::config::Config;
 use crate::demo::{Simulator, send_traffic};
-use crate::ledger::{Filter, Reader};
+use crate::entry::Entry;
+use crate::ledger::{Period, Reader};
+use crate::output::{Format, cell, rounded, table};
 use crate::receipt::Receipt;
-use crate::report::{Dimension, Format, Report, rounded, table};
+use crate::report::{Dimension, LatencyTarget, Report, Scope};
 use crate::service::{Energy, Service};
 use crate::setting::Address;
+use crate::telemetry::Destinations;
 
 const SETTINGS: &str = r#"
 instance = "demo"
@@ -46,7 +49,8 @@ pub fn run(options: &Demo, out: &mut dyn Write) -> Result<(), CliError> {
         let mut config = Config { admin: any_port, ..Config::parse(SETTINGS, Path::new("demo"))? };
         let url = simulator.address.to_string().parse().map_err(CliError::Failed)?;
         config.override_upstream(Some(url), options.listen.or((!options.keep_running).then_some(any_port)))?;
-        let service = Service::start(&config, folder.path(), Energy::new(simulator.gpu(), &config), None)?;
+        let service =
+            Service::start(&config, folder.path(), Energy::new(simulator.gpu(), &config), &Destinations::default())?;
         let address = service.addresses[0];
 
         writeln!(
@@ -84,22 +88,25 @@ pub fn run(options: &Demo, out: &mut dyn Write) -> Result<(), CliError> {
 }
 
 fn print_ledger(folder: &Path, out: &mut dyn Write) -> Result<(), CliError> {
-    let (reader, mut receipts) = (Reader::open(folder)?, Vec::new());
-    reader.receipts(Filter::default(), |receipt| {
-        receipts.push(receipt);
-        Ok::<_, CliError>(())
-    })?;
+    let reader = Reader::open(folder)?;
+    let entries = reader.page(0, u32::MAX)?;
+    let receipts: Vec<&Receipt> = entries.iter().filter_map(Entry::receipt).collect();
     let Some(last) = receipts.last() else { return Ok(()) };
-    let header =
-        ["tenant", "outcome", "input tokens", "cached", "output tokens", "joules", "cost", "gCO2e"].map(String::from);
-    let sample = receipts.iter().step_by(receipts.len().div_ceil(RECEIPTS_SHOWN)).map(line);
+    let header = ["tenant", "outcome", "input tokens", "cached", "output tokens", "joules", "cost", "gCO2e"];
+    let sample = receipts.iter().copied().step_by(receipts.len().div_ceil(RECEIPTS_SHOWN)).map(line);
     writeln!(out, "Some of the {} receipts:\n\n{}\n", receipts.len(), table(header, sample, 2))?;
     writeln!(out, "The last one in full:\n\n{}\n\nBy tenant:\n", last.to_json())?;
-    Ok(Report::read(&reader, Filter::default(), vec![Dimension::Tenant], &TimeZone::UTC)?.write(Format::Table, out)?)
+    let scope = Scope {
+        readers: vec![reader],
+        period: Period::default(),
+        zone: TimeZone::UTC,
+        target: LatencyTarget::default(),
+    };
+    Ok(Report::read(&scope, vec![Dimension::Tenant])?.write(Format::Table, out)?)
 }
 
 fn line(receipt: &Receipt) -> Vec<String> {
-    let count = |count: Option<u64>| count.map_or("-".to_owned(), |count| count.to_string());
+    let count = |count: Option<u64>| cell(count, |count| count.to_string());
     vec![
         receipt.tenant.clone(),
         receipt.outcome.name().to_owned(),

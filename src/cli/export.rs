@@ -2,30 +2,53 @@
 
 use std::io::Write;
 
-use super::{CliError, Selection};
-use crate::ledger::Filter;
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    /// One receipt a line, as JSON
-    Jsonl,
-}
+use super::CliError;
+use super::selection::Selection;
+use crate::export::{Export, Format};
+use crate::ledger::{Cursor, CursorName};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example: submeter export --since 2026-03 --until 2026-04 > march.jsonl")]
 pub struct Options {
     #[arg(long, value_enum, ignore_case = true, default_value = "jsonl")]
     format: Format,
-    /// Resume after the receipt with this sequence number
-    #[arg(long, value_name = "SEQUENCE", default_value_t = 0)]
-    after: u64,
+    /// Resume after the entry with this sequence number
+    #[arg(long, value_name = "SEQUENCE")]
+    after: Option<u64>,
+    /// Resume where the last export of this name ended. Retention keeps what it has yet to see
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["since", "until"])]
+    resume: Option<CursorName>,
+    /// Add the overhead accounts, so that the export adds up to the meter
+    #[arg(long)]
+    overhead: bool,
     #[command(flatten)]
     selection: Selection,
 }
 
 pub fn run(options: Options, out: &mut dyn Write) -> Result<(), CliError> {
-    let (reader, filter, _) = options.selection.open()?;
-    reader.receipts(Filter { after: options.after, ..filter }, |receipt| match options.format {
-        Format::Jsonl => Ok(writeln!(out, "{}", receipt.to_json())?),
-    })
+    let scope = options.selection.open()?;
+    if options.after.is_some() && scope.readers.len() > 1 {
+        return Err(CliError::AfterInSeveral);
+    }
+    let mut export = Export::start(options.format, options.overhead, scope.zone.clone(), out)?;
+    let mut reached = Vec::new();
+    let written = scope.readers.iter().try_for_each(|reader| {
+        let cursor = options.resume.as_ref().map(|name| Cursor::named(&reader.folder, name));
+        let after = options.after.map(Ok).or(cursor.as_ref().map(Cursor::read)).transpose()?.unwrap_or(0);
+        let last = reader.last_sequence()?;
+        if after > last {
+            return Err(CliError::AfterTheEnd { after, last });
+        }
+        reached.extend(cursor.map(|cursor| (cursor, last)));
+        reader.entries(scope.period, (after, last), |entry| match options.overhead || entry.receipt().is_some() {
+            true => Ok(export.write(&entry)?),
+            false => Ok(()),
+        })
+    });
+    // A place moves only once all before it has left this process.
+    match written.and_then(|()| Ok(export.finish()?)) {
+        Ok(()) => reached.into_iter().try_for_each(|(cursor, last)| Ok(cursor.write(last)?)),
+        Err(CliError::Io(error)) if options.resume.is_some() => Err(CliError::NotResumed(error)),
+        Err(error) => Err(error),
+    }
 }

@@ -2,7 +2,7 @@
 
 use crate::config::Config;
 use crate::service::Energy;
-use crate::telemetry::Destination;
+use crate::telemetry::{Destination, Destinations};
 
 pub struct Finding {
     pub topic: &'static str,
@@ -43,10 +43,14 @@ pub fn rates(config: &Config) -> impl Iterator<Item = Finding> {
     })
 }
 
-pub fn spans(destination: Option<&Destination>) -> Finding {
-    let text = match destination {
-        Some(to) => format!("sent to {} over {}", to.endpoint, if to.is_grpc { "gRPC" } else { "HTTP" }),
-        None => "not sent; set OTEL_EXPORTER_OTLP_ENDPOINT to send them".to_owned(),
+pub fn telemetry(destinations: &Destinations) -> [Finding; 2] {
+    let finding = |topic, destination: &Option<Destination>, otherwise: &str| {
+        let sent =
+            |to: &Destination| format!("sent to {} over {}", to.endpoint, if to.is_grpc { "gRPC" } else { "HTTP" });
+        Finding { topic, text: destination.as_ref().map_or(otherwise.to_owned(), sent), is_warning: false }
     };
-    Finding { topic: "spans", text, is_warning: false }
+    [
+        finding("spans", &destinations.spans, "not sent; set OTEL_EXPORTER_OTLP_ENDPOINT to send them"),
+        finding("metrics", &destinations.metrics, "only at /metrics on the admin port"),
+    ]
 }

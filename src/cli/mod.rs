@@ -5,6 +5,7 @@ mod demo;
 mod export;
 mod findings;
 mod report;
+mod selection;
 mod serve;
 
 use std::io::{self, Write};
@@ -13,12 +14,10 @@ use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
 
 use crate::config::{Config, ConfigError};
 use crate::http_client::Url;
-use crate::ledger::{Filter, LedgerError, Reader, State};
-use crate::report::Moment;
+use crate::ledger::LedgerError;
 use crate::sensor::SensorError;
 use crate::service::ServiceError;
 use crate::setting::Address;
@@ -65,25 +64,16 @@ enum CliError {
     Io(#[from] io::Error),
     #[error("--since {0} is not before --until {1}")]
     EmptyPeriod(Timestamp, Timestamp),
+    #[error("each ledger has its own sequence, so --after takes one --data-dir; for several, use --resume NAME")]
+    AfterInSeveral,
+    #[error(
+        "cannot resume after {after}: the ledger ends at {last}; check that it is the one that the number came from"
+    )]
+    AfterTheEnd { after: u64, last: u64 },
+    #[error("the export was cut short ({0}), so the next one begins where this one did")]
+    NotResumed(io::Error),
     #[error("{0}")]
     Failed(String),
-}
-
-#[derive(Args)]
-struct Files {
-    /// The settings file
-    #[arg(long, value_name = "FILE", env = "SUBMETER_CONFIG")]
-    config: Option<PathBuf>,
-    /// The ledger's folder [default: ~/.local/share/submeter]
-    #[arg(long, value_name = "DIR", env = "SUBMETER_DATA_DIR")]
-    data_dir: Option<PathBuf>,
-}
-
-impl Files {
-    fn load(self) -> Result<Config, ConfigError> {
-        let config = Config::load(self.config.as_deref())?;
-        Ok(Config { data_dir: self.data_dir.or(config.data_dir), ..config })
-    }
 }
 
 #[derive(Args)]
@@ -97,43 +87,19 @@ struct Target {
     /// Where /healthz, /readyz and /metrics are [default: 127.0.0.1:8788]
     #[arg(long, value_name = "ADDRESS", env = "SUBMETER_ADMIN")]
     admin: Option<Address>,
-    #[command(flatten)]
-    files: Files,
+    /// The settings file
+    #[arg(long, value_name = "FILE", env = "SUBMETER_CONFIG")]
+    config: Option<PathBuf>,
+    /// The ledger's folder [default: ~/.local/share/submeter]
+    #[arg(long, value_name = "DIR", env = "SUBMETER_DATA_DIR")]
+    data_dir: Option<PathBuf>,
 }
 
 impl Target {
     fn load(self) -> Result<Config, ConfigError> {
-        let mut config = self.files.load()?;
+        let mut config = Config::load(self.config.as_deref())?;
         config.override_upstream(self.upstream, self.listen)?;
-        Ok(Config { admin: self.admin.unwrap_or(config.admin), ..config })
-    }
-}
-
-#[derive(Args)]
-struct Selection {
-    /// From this time on: 2026-03, 2026-03-15, "2026-03-15 08:00", or 7d for a week ago
-    #[arg(long, value_name = "TIME")]
-    since: Option<Moment>,
-    /// Up to, and without, this time
-    #[arg(long, value_name = "TIME")]
-    until: Option<Moment>,
-    #[command(flatten)]
-    files: Files,
-}
-
-impl Selection {
-    /// The time zone is the settings', or else the one that the ledger was last served in.
-    fn open(self) -> Result<(Reader, Filter, TimeZone), CliError> {
-        let config = self.files.load()?;
-        let reader = Reader::open(&config.data_dir()?)?;
-        let served_in = reader.state(State::TimeZone)?.and_then(|name| TimeZone::get(&name).ok());
-        let zone = config.time_zone.or(served_in).unwrap_or(TimeZone::UTC);
-        let [since, until] =
-            [self.since, self.until].map(|moment| moment.map(|moment| moment.resolve(&zone, Timestamp::now())));
-        match since.zip(until) {
-            Some((since, until)) if since > until => Err(CliError::EmptyPeriod(since, until)),
-            _ => Ok((reader, Filter { since, until, ..Filter::default() }, zone)),
-        }
+        Ok(Config { admin: self.admin.unwrap_or(config.admin), data_dir: self.data_dir.or(config.data_dir), ..config })
     }
 }
 

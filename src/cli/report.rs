@@ -2,8 +2,10 @@
 
 use std::io::Write;
 
-use super::{CliError, Selection};
-use crate::report::{Dimension, Format, Report};
+use super::CliError;
+use super::selection::Selection;
+use crate::output::Format;
+use crate::report::{Dimension, Report};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example: submeter report --by tenant,day --since 7d")]
@@ -18,6 +20,5 @@ pub struct Options {
 }
 
 pub fn run(options: Options, out: &mut dyn Write) -> Result<(), CliError> {
-    let (reader, filter, zone) = options.selection.open()?;
-    Ok(Report::read(&reader, filter, options.by, &zone)?.write(options.format, out)?)
+    Ok(Report::read(&options.selection.open()?, options.by)?.write(options.format, out)?)
 }

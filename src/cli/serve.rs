@@ -3,26 +3,30 @@
 use std::io;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::filter::{LevelFilter, filter_fn};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
 use super::{CliError, Target, block_on, findings};
 use crate::sensor::Source;
 use crate::service::{Energy, Service};
-use crate::telemetry::Destination;
+use crate::telemetry::Destinations;
+
+const SIGXFSZ: i32 = 25;
 
 pub fn run(target: Target) -> Result<(), CliError> {
     let config = target.load()?;
-    let (data_dir, spans) = (config.data_dir()?, Destination::from_environment()?);
+    let (data_dir, telemetry) = (config.data_dir()?, Destinations::from_environment()?);
     let energy = Energy::new(Source::open(&config.energy)?, &config);
     let mut found = findings::energy(&energy, &config);
-    found.extend(findings::rates(&config).chain([findings::spans(spans.as_ref())]));
+    found.extend(findings::rates(&config).chain(findings::telemetry(&telemetry)));
     log_to_stderr(LevelFilter::INFO);
 
     block_on(async {
         let mut signals = StopSignals::listen()?;
-        let service = Service::start(&config, &data_dir, energy, spans.as_ref())?;
+        // Once it is caught, a limit on file size fails a write as a full disk does, and kills nothing.
+        let _too_large = signal(SignalKind::from_raw(SIGXFSZ))?;
+        let service = Service::start(&config, &data_dir, energy, &telemetry)?;
         for finding in found {
             match finding.is_warning {
                 true => tracing::warn!("{}: {}", finding.topic, finding.text),
@@ -40,10 +44,12 @@ pub fn run(target: Target) -> Result<(), CliError> {
     })
 }
 
-/// Only submeter's own lines: a library's could quote a header.
+/// Only submeter's own lines, since a library's could quote a header, and the exporter's word of spans that a collector
+/// dropped from a batch, which it gives in no other way.
 pub fn log_to_stderr(level: LevelFilter) {
     let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
-    tracing_subscriber::registry().with(lines).with(Targets::new().with_target("submeter", level)).init();
+    let is_wanted = filter_fn(|line| line.target().starts_with("submeter") || line.name().ends_with(".PartialSuccess"));
+    tracing_subscriber::registry().with(lines).with(is_wanted).with(level).init();
 }
 
 pub struct StopSignals([Signal; 2]);

@@ -96,6 +96,6 @@ impl Sensor for Arc<Gpu> {
     fn sample(&mut self) -> Result<Vec<Channel>, SensorError> {
         let state = self.state.lock();
         let counter = Some(Joules::from_f64(state.joules_at(Instant::now())));
-        Ok(vec![Channel { id: "simulated".to_owned(), counter, wraps_at: None, watts: Some(state.watts) }])
+        Ok(vec![Channel { id: "simulated".to_owned(), counter, watts: Some(state.watts), ..Channel::default() }])
     }
 }

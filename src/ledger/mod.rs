@@ -1,19 +1,29 @@
 //! Receipts and overhead in SQLite. The schema is private: the export is the contract.
 
+mod cursor;
+mod handle;
 mod reader;
 mod rows;
 mod schema;
+mod settings;
+mod start;
+mod summary;
+mod upkeep;
 mod writer;
 
+#[cfg(test)]
+pub mod tests;
+
+use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use jiff::Timestamp;
 
-pub use self::reader::{Filter, Reader};
-pub use self::writer::{Commit, Ledger};
-use crate::receipt::{Price, StatedRates};
-use crate::units::{Seconds, Usage};
+pub use self::cursor::{Cursor, CursorName};
+pub use self::handle::{Commit, Ledger};
+pub use self::reader::Reader;
+pub use self::settings::LedgerSettings;
+pub use self::summary::{Amounts, Payer, Summary};
 
 const FILE_NAME: &str = "ledger.sqlite";
 
@@ -25,59 +35,54 @@ pub enum LedgerError {
     InUse(PathBuf),
     #[error("there is no ledger in {0}; pass the --data-dir that `submeter serve` uses")]
     Missing(PathBuf),
+    #[error("{0} and {1} hold the same ledger, which would be counted twice; pass one of them")]
+    Repeated(PathBuf, PathBuf),
     #[error("the ledger has format version {found}, and this submeter reads up to {known}; upgrade submeter")]
     Newer { found: u32, known: u32 },
+    #[error("cannot use the export's place in {0}: {1}")]
+    Cursor(PathBuf, String),
+    #[error("the ledger's summaries are damaged ({0}); restore it from a backup")]
+    Damaged(#[from] postcard::Error),
     #[error("the ledger cannot be used: {0}")]
     Sqlite(#[from] rusqlite::Error),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Account {
-    Idle,
-    Loading,
-    Unattributed,
-    Adjustment,
+/// Half-open, by the time of ending.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Period {
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
 }
 
-impl Account {
-    pub const ALL: [Self; 4] = [Self::Idle, Self::Loading, Self::Unattributed, Self::Adjustment];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Idle => "idle",
-            Self::Loading => "loading",
-            Self::Unattributed => "unattributed",
-            Self::Adjustment => "adjustment",
-        }
+impl Period {
+    fn microseconds(self) -> Range<i64> {
+        let at = |time: Option<Timestamp>, otherwise: Timestamp| time.unwrap_or(otherwise).as_microsecond();
+        at(self.since, Timestamp::MIN)..at(self.until, Timestamp::MAX)
     }
 }
 
-/// What an overhead account took over some seconds.
-#[derive(Clone, Debug)]
-pub struct Posting {
-    pub account: Account,
-    pub ended_at: Timestamp,
-    pub usage: Usage,
-    /// Time since the last posting that no reading covered, whoever used it. Only `Idle` carries it.
-    pub unmeasured: Seconds,
-    pub price: Price,
-    pub rates: Arc<StatedRates>,
-}
-
 /// Small things that outlast the process.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum State {
+    /// Tells a ledger and its copies from other ledgers.
+    Identity,
+    /// Which run of the machine last served it.
+    Boot,
     Weights,
     TimeZone,
-    /// The last receipt whose span a collector has accepted.
+    LatencyTarget,
+    /// The last entry whose span has been offered to a collector and answered.
     SpanCursor,
 }
 
 impl State {
     fn key(self) -> &'static str {
         match self {
+            Self::Identity => "identity",
+            Self::Boot => "boot",
             Self::Weights => "weights",
             Self::TimeZone => "time_zone",
+            Self::LatencyTarget => "latency_target",
             Self::SpanCursor => "span_cursor",
         }
     }

@@ -1,82 +1,152 @@
 //! Reads a ledger, also while it is being written.
 
-use std::path::Path;
+use std::collections::HashMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use rusqlite::{Connection, OpenFlags};
 
-use super::rows::{Decoder, read_state};
-use super::{LedgerError, Posting, State, file_in, schema};
-use crate::receipt::Receipt;
+use super::summary::{QUARTER, quarter_of, summarise};
+use super::upkeep::{BLOCK, last_summarised};
+use super::{LedgerError, Period, State, Summary, file_in, rows, schema};
+use crate::entry::Entry;
 
-/// Half-open, by the time of ending.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Filter {
-    pub since: Option<Timestamp>,
-    pub until: Option<Timestamp>,
-    /// A sequence number.
-    pub after: u64,
-    pub limit: Option<u32>,
+pub struct Reader {
+    pub folder: PathBuf,
+    connection: Connection,
 }
-
-impl Filter {
-    fn bounds(&self) -> (i64, i64) {
-        (
-            self.since.map_or(i64::MIN, |time| time.as_microsecond()),
-            self.until.map_or(i64::MAX, |time| time.as_microsecond()),
-        )
-    }
-}
-
-pub struct Reader(Connection);
 
 impl Reader {
     pub fn open(folder: &Path) -> Result<Self, LedgerError> {
         if !file_in(folder).try_exists().map_err(|error| LedgerError::Folder(folder.to_owned(), error))? {
             return Err(LedgerError::Missing(folder.to_owned()));
         }
-        let connection = Connection::open_with_flags(
-            file_in(folder),
-            OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX,
-        )?;
+        let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let connection = Connection::open_with_flags(file_in(folder), flags)?;
         connection.busy_timeout(Duration::from_secs(5))?;
         match schema::version(&connection)? {
             0 => Err(LedgerError::Missing(folder.to_owned())),
-            _ => Ok(Self(connection)),
+            _ => Ok(Self { folder: folder.to_owned(), connection }),
         }
     }
 
-    /// Until the reader is dropped, it sees the ledger as it is now.
-    pub fn freeze(&self) -> Result<(), LedgerError> {
-        Ok(self.0.execute_batch("BEGIN")?)
+    /// A fleet's ledgers, each of them once.
+    pub fn open_all(folders: &[PathBuf]) -> Result<Vec<Self>, LedgerError> {
+        let mut seen = HashMap::new();
+        let readers = folders.iter().map(|folder| {
+            let reader = Self::open(folder)?;
+            match seen.insert(reader.state(State::Identity)?, folder) {
+                Some(other) => Err(LedgerError::Repeated(other.clone(), folder.clone())),
+                None => Ok(reader),
+            }
+        });
+        readers.collect()
     }
 
     pub fn state(&self, state: State) -> Result<Option<String>, LedgerError> {
-        Ok(read_state(&self.0, state)?)
+        Ok(rows::read_state(&self.connection, state)?)
     }
 
-    /// In the order of their sequence numbers, one at a time.
-    pub fn receipts<E: From<LedgerError>>(
-        &self,
-        filter: Filter,
-        mut each: impl FnMut(Receipt) -> Result<(), E>,
-    ) -> Result<(), E> {
+    pub fn last_sequence(&self) -> Result<u64, LedgerError> {
+        Ok(rows::number(&self.connection, "SELECT seq FROM sqlite_sequence", ())?.unsigned_abs())
+    }
+
+    pub fn count_after(&self, sequence: u64) -> Result<u64, LedgerError> {
+        let sql = "SELECT count(*) FROM entries WHERE sequence > ?";
+        Ok(rows::number(&self.connection, sql, [rows::integer(sequence)])?.unsigned_abs())
+    }
+
+    /// The next entries in the sequence.
+    pub fn page(&self, after: u64, most: u32) -> Result<Vec<Entry>, LedgerError> {
+        let sql = "SELECT * FROM entries WHERE sequence > ? ORDER BY sequence LIMIT ?";
+        Ok(rows::entries(&self.connection, sql, (rows::integer(after), most))?)
+    }
+
+    /// Like `page`, of the entries whose spans a collector has rejected.
+    pub fn unsent(&self, after: u64, most: u32) -> Result<Vec<Entry>, LedgerError> {
         let sql =
-            "SELECT * FROM receipts WHERE sequence > ? AND +ended_at >= ? AND +ended_at < ? ORDER BY sequence LIMIT ?";
-        let (since, until) = filter.bounds();
-        let arguments =
-            (i64::try_from(filter.after).unwrap_or(i64::MAX), since, until, filter.limit.map_or(-1, i64::from));
-        let (mut statement, mut decoder) =
-            (self.0.prepare_cached(sql).map_err(LedgerError::from)?, Decoder::new(&self.0));
-        let mut rows = statement.query_map(arguments, |row| decoder.receipt(row)).map_err(LedgerError::from)?;
-        rows.try_for_each(|receipt| each(receipt.map_err(LedgerError::from)?))
+            "SELECT entries.* FROM unsent JOIN entries USING (sequence) WHERE sequence > ? ORDER BY sequence LIMIT ?";
+        Ok(rows::entries(&self.connection, sql, (rows::integer(after), most))?)
     }
 
-    pub fn postings(&self, filter: Filter, mut each: impl FnMut(Posting)) -> Result<(), LedgerError> {
-        let mut statement = self.0.prepare("SELECT * FROM overhead WHERE ended_at >= ? AND ended_at < ?")?;
-        let mut decoder = Decoder::new(&self.0);
-        let mut rows = statement.query_map(filter.bounds(), |row| decoder.posting(row))?;
-        Ok(rows.try_for_each(|posting| posting.map(&mut each))?)
+    /// In the order of their sequence numbers, from after `after` up to `last`.
+    ///
+    /// It holds no lock between pages, so a slow consumer does not make the ledger's log grow.
+    pub fn entries<E: From<LedgerError>>(
+        &self,
+        period: Period,
+        (after, last): (u64, u64),
+        mut each: impl FnMut(Entry) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (times, after, last) = (period.microseconds(), rows::integer(after), rows::integer(last));
+        for sequences in self.where_to_look(&times).map_err(LedgerError::from)? {
+            let sequences = (sequences.0.max(after), sequences.1.min(last));
+            self.pages(&times, sequences, |page| page.into_iter().try_for_each(&mut each))?;
+        }
+        Ok(())
+    }
+
+    /// The summarised entries that may have ended within `times`, and all the rest: each as (after, last).
+    fn where_to_look(&self, times: &Range<i64>) -> rusqlite::Result<[(i64, i64); 2]> {
+        let summarised = last_summarised(&self.connection)?;
+        let sql =
+            "SELECT ifnull(min(first) - 1, 0), ifnull(max(last), 0) FROM blocks WHERE quarter >= ? AND quarter < ?";
+        let (after, last) =
+            self.connection.query_row(sql, (quarter_of(times.start), times.end), |row| <(i64, i64)>::try_from(row))?;
+        Ok([(after, last.min(summarised)), (summarised, i64::MAX)])
+    }
+
+    fn pages<E: From<LedgerError>>(
+        &self,
+        times: &Range<i64>,
+        (mut after, last): (i64, i64),
+        mut each: impl FnMut(Vec<Entry>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let sql = "SELECT * FROM entries WHERE sequence > ? AND sequence <= ? AND ended_at >= ? AND ended_at < ?
+                   ORDER BY sequence LIMIT ?";
+        loop {
+            let page = rows::entries(&self.connection, sql, (after, last, times.start, times.end, BLOCK));
+            let page = page.map_err(LedgerError::from)?;
+            let Some(reached) = page.last().and_then(|entry| entry.common().sequence) else { return Ok(()) };
+            after = rows::integer(reached);
+            each(page)?;
+        }
+    }
+
+    /// All that ended in `period`, as of one moment, each with the start of its quarter hour.
+    ///
+    /// Where retention has deleted a quarter hour's entries, it counts in the period that holds its start.
+    pub fn summaries(&self, period: Period, mut each: impl FnMut(Timestamp, Vec<Summary>)) -> Result<(), LedgerError> {
+        let (_snapshot, times) = (self.connection.unchecked_transaction()?, period.microseconds());
+        let mut give = |quarter, summaries| each(Timestamp::from_microsecond(quarter).unwrap_or_default(), summaries);
+        let mut one_by_one = Vec::new();
+
+        let sql = "SELECT quarter, first, last, summaries, (quarter, last) IN whole_blocks FROM blocks
+                   WHERE quarter >= ? AND quarter < ?";
+        let mut statement = self.connection.prepare_cached(sql)?;
+        let mut blocks = statement.query((quarter_of(times.start), times.end))?;
+        while let Some(block) = blocks.next()? {
+            let quarter: i64 = block.get(0)?;
+            let within = times.start.max(quarter)..times.end.min(quarter + QUARTER);
+            if within.end - within.start < QUARTER && block.get(4)? {
+                one_by_one.push((within, (block.get::<_, i64>(1)? - 1, block.get(2)?)));
+            } else if within.start == quarter {
+                give(quarter, postcard::from_bytes(block.get_ref(3)?.as_blob().unwrap_or_default())?);
+            }
+        }
+
+        let mut sum_up = |entries: Vec<Entry>| {
+            summarise(&entries).into_iter().for_each(|(quarter, summaries)| give(quarter, summaries));
+            Ok::<_, LedgerError>(())
+        };
+        one_by_one.push((times.clone(), (last_summarised(&self.connection)?, i64::MAX)));
+        for (within, sequences) in one_by_one {
+            self.pages(&within, sequences, &mut sum_up)?;
+        }
+        // This minute's overhead so far. A request in flight has no figures yet.
+        let sql = "SELECT * FROM open WHERE account IS NOT NULL AND ended_at >= ? AND ended_at < ?";
+        sum_up(rows::entries(&self.connection, sql, (times.start, times.end))?)
     }
 }

@@ -1,4 +1,4 @@
-//! Records to rows and back. Columns are in the schema's order.
+//! Entries to rows and back. Columns are in the schema's order.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,70 +9,70 @@ use rusqlite::{Connection, Error, OptionalExtension, Result, Row, params};
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
-use super::{Account, Posting, State};
+use super::State;
+use crate::entry::{Account, Entry, Posting};
 use crate::receipt::{Outcome, Price, Receipt, StatedRates, Tokens};
 use crate::units::{Grams, Joules, Money, Seconds, Usage};
 
-pub fn insert_receipt(connection: &Connection, receipt: &Receipt) -> Result<()> {
-    let (tokens, count) = (receipt.tokens, |count: Option<u64>| count.map(|count| count.min(i64::MAX as u64) as i64));
-    let own = params![
-        receipt.id.as_bytes(),
-        receipt.instance,
-        receipt.upstream,
-        receipt.tenant,
-        serde_json::to_string(&receipt.tags).unwrap_or_default(),
-        receipt.trace_id.to_be_bytes(),
-        receipt.model,
-        receipt.operation,
-        receipt.http_status,
-        receipt.outcome.name(),
-        receipt.started_at.as_microsecond(),
-        receipt.ended_at.as_microsecond(),
-        receipt.duration.raw(),
-        receipt.time_to_first_token.map(Seconds::raw),
-        count(tokens.input),
-        count(tokens.cached),
-        count(tokens.output),
-        count(tokens.reasoning),
+macro_rules! values {
+    () => {
+        " VALUES (NULL, ?,?,?,?,?,?,?,?,?,?,?,?, ?,?, ?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)"
+    };
+}
+
+/// Replaces its checkpoint, if it has one.
+pub fn enter(connection: &Connection, entry: &Entry) -> Result<()> {
+    connection.prepare_cached("DELETE FROM open WHERE id = ?")?.execute([entry.common().id.as_bytes()])?;
+    insert(connection, concat!("INSERT INTO entries", values!()), entry)
+}
+
+pub fn checkpoint(connection: &Connection, entry: &Entry) -> Result<()> {
+    insert(connection, concat!("INSERT OR REPLACE INTO open", values!()), entry)
+}
+
+fn insert(connection: &Connection, sql: &str, entry: &Entry) -> Result<()> {
+    let (common, posting, receipt) = (entry.common(), entry.posting(), entry.receipt());
+    let tokens = receipt.map(|receipt| receipt.tokens).unwrap_or_default();
+    let values = params![
+        common.id.as_bytes(),
+        common.instance,
+        common.started_at.as_microsecond(),
+        common.ended_at.as_microsecond(),
+        common.usage.seconds.raw(),
+        common.usage.joules.raw(),
+        common.energy_source,
+        common.price.facility_energy.raw(),
+        common.price.electricity.raw(),
+        common.price.hardware.raw(),
+        common.price.carbon.raw(),
+        rates_id(connection, common.rates)?,
+        posting.map(|posting| posting.account.name()),
+        posting.map(|posting| posting.unmeasured.raw()),
+        receipt.map(|receipt| &receipt.upstream),
+        receipt.map(|receipt| &receipt.tenant),
+        receipt.and_then(|receipt| serde_json::to_string(&receipt.tags).ok()),
+        receipt.map(|receipt| receipt.trace_id.to_be_bytes()),
+        receipt.and_then(|receipt| receipt.model.as_ref()),
+        receipt.map(|receipt| &receipt.operation),
+        receipt.and_then(|receipt| receipt.http_status),
+        receipt.map(|receipt| receipt.outcome.name()),
+        receipt.map(|receipt| receipt.duration.raw()),
+        receipt.and_then(|receipt| receipt.time_to_first_token.map(Seconds::raw)),
+        tokens.input.map(integer),
+        tokens.cached.map(integer),
+        tokens.output.map(integer),
+        tokens.reasoning.map(integer),
         tokens.from_server,
-        receipt.energy_source,
-        receipt.energy_measured_fraction,
-        receipt.charge.map(Money::raw),
-        serde_json::to_string(&receipt.span).unwrap_or_default(),
+        receipt.map(|receipt| receipt.energy_measured_fraction),
+        receipt.and_then(|receipt| receipt.charge.map(Money::raw)),
+        receipt.and_then(|receipt| serde_json::to_string(&receipt.span).ok()),
     ];
-    let sql = "INSERT INTO receipts VALUES (NULL, ?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?, ?,?,?,?,?,?,?)";
-    insert(connection, sql, own, (receipt.usage, receipt.price), &receipt.rates)
+    connection.prepare_cached(sql)?.execute(values).map(drop)
 }
 
-pub fn insert_posting(connection: &Connection, posting: &Posting) -> Result<()> {
-    let own = params![posting.account.name(), posting.ended_at.as_microsecond(), posting.unmeasured.raw()];
-    insert(
-        connection,
-        "INSERT INTO overhead VALUES (NULL, ?,?,?, ?,?,?,?,?,?,?)",
-        own,
-        (posting.usage, posting.price),
-        &posting.rates,
-    )
-}
-
-/// Both tables end with the same amounts.
-fn insert(
-    connection: &Connection,
-    sql: &str,
-    own: &[&dyn rusqlite::ToSql],
-    (usage, price): (Usage, Price),
-    rates: &StatedRates,
-) -> Result<()> {
-    let amounts = params![
-        usage.seconds.raw(),
-        usage.joules.raw(),
-        price.facility_energy.raw(),
-        price.electricity.raw(),
-        price.hardware.raw(),
-        price.carbon.raw(),
-        rates_id(connection, rates)?,
-    ];
-    connection.prepare_cached(sql)?.execute([own, amounts].concat().as_slice()).map(drop)
+/// SQLite's integers are signed.
+pub fn integer(count: u64) -> i64 {
+    count.try_into().unwrap_or(i64::MAX)
 }
 
 fn rates_id(connection: &Connection, rates: &StatedRates) -> Result<i64> {
@@ -92,83 +92,93 @@ pub fn write_state(connection: &Connection, state: State, value: &str) -> Result
     connection.prepare_cached("INSERT OR REPLACE INTO state VALUES (?, ?)")?.execute([state.key(), value]).map(drop)
 }
 
-/// Reads rows, fetching each set of rates once.
-pub struct Decoder<'a> {
+/// The answer to a query for one number, with none as zero.
+pub fn number(connection: &Connection, sql: &str, arguments: impl rusqlite::Params) -> Result<i64> {
+    let found = connection.prepare_cached(sql)?.query_row(arguments, |row| row.get::<_, Option<i64>>(0));
+    Ok(found.optional()?.flatten().unwrap_or(0))
+}
+
+/// The answer to a query for whole rows of `entries` or `open`.
+pub fn entries(connection: &Connection, sql: &str, arguments: impl rusqlite::Params) -> Result<Vec<Entry>> {
+    let mut decoder = Decoder { connection, rates: HashMap::new() };
+    connection.prepare_cached(sql)?.query_map(arguments, |row| decoder.entry(row))?.collect()
+}
+
+/// Fetches each set of rates once.
+struct Decoder<'a> {
     connection: &'a Connection,
     rates: HashMap<i64, Arc<StatedRates>>,
 }
 
-impl<'a> Decoder<'a> {
-    pub fn new(connection: &'a Connection) -> Self {
-        Self { connection, rates: HashMap::new() }
-    }
-
-    pub fn receipt(&mut self, row: &Row<'_>) -> Result<Receipt> {
+impl Decoder<'_> {
+    fn entry(&mut self, row: &Row<'_>) -> Result<Entry> {
         let count = |column| Ok::<_, Error>(row.get::<_, Option<i64>>(column)?.map(i64::unsigned_abs));
-        let (usage, price, rates) = self.amounts(row, 24)?;
-        Ok(Receipt {
-            sequence: count(0)?,
-            id: Uuid::from_bytes(row.get(1)?),
-            instance: row.get(2)?,
-            upstream: row.get(3)?,
-            tenant: row.get(4)?,
-            tags: decode(row, 5, |text| serde_json::from_str(text).ok())?,
-            trace_id: u128::from_be_bytes(row.get(6)?),
-            model: row.get(7)?,
-            operation: row.get(8)?,
-            http_status: row.get(9)?,
-            outcome: decode(row, 10, |name| Outcome::ALL.into_iter().find(|outcome| outcome.name() == name))?,
-            started_at: time(row, 11)?,
-            ended_at: time(row, 12)?,
-            duration: Seconds::from_raw(row.get(13)?),
-            time_to_first_token: row.get::<_, Option<i64>>(14)?.map(Seconds::from_raw),
-            tokens: Tokens {
-                input: count(15)?,
-                cached: count(16)?,
-                output: count(17)?,
-                reasoning: count(18)?,
-                from_server: row.get(19)?,
-            },
-            energy_source: row.get(20)?,
-            energy_measured_fraction: row.get(21)?,
-            charge: row.get::<_, Option<i64>>(22)?.map(Money::from_raw),
-            span: decode(row, 23, |text| serde_json::from_str(text).ok())?,
-            usage,
-            price,
-            rates,
-        })
-    }
-
-    pub fn posting(&mut self, row: &Row<'_>) -> Result<Posting> {
-        let (usage, price, rates) = self.amounts(row, 4)?;
-        let account = decode(row, 1, |name| Account::ALL.into_iter().find(|account| account.name() == name))?;
-        Ok(Posting {
-            account,
-            ended_at: time(row, 2)?,
-            unmeasured: Seconds::from_raw(row.get(3)?),
-            usage,
-            price,
-            rates,
-        })
-    }
-
-    fn amounts(&mut self, row: &Row<'_>, first: usize) -> Result<(Usage, Price, Arc<StatedRates>)> {
-        let usage =
-            Usage { seconds: Seconds::from_raw(row.get(first)?), joules: Joules::from_raw(row.get(first + 1)?) };
+        let (sequence, id, instance) = (count(0)?, Uuid::from_bytes(row.get(1)?), row.get(2)?);
+        let (started_at, ended_at, energy_source) = (time(row, 3)?, time(row, 4)?, row.get(7)?);
+        let usage = Usage { seconds: Seconds::from_raw(row.get(5)?), joules: Joules::from_raw(row.get(6)?) };
         let price = Price {
-            facility_energy: Joules::from_raw(row.get(first + 2)?),
-            electricity: Money::from_raw(row.get(first + 3)?),
-            hardware: Money::from_raw(row.get(first + 4)?),
-            carbon: Grams::from_raw(row.get(first + 5)?),
+            facility_energy: Joules::from_raw(row.get(8)?),
+            electricity: Money::from_raw(row.get(9)?),
+            hardware: Money::from_raw(row.get(10)?),
+            carbon: Grams::from_raw(row.get(11)?),
         };
-        let id: i64 = row.get(first + 6)?;
+        let rates = self.rates(row.get(12)?)?;
+        if let Some(unmeasured) = row.get::<_, Option<i64>>(14)? {
+            return Ok(Entry::Posting(Arc::new(Posting {
+                account: decode(row, 13, |name| Account::ALL.into_iter().find(|account| account.name() == name))?,
+                unmeasured: Seconds::from_raw(unmeasured),
+                id,
+                sequence,
+                instance,
+                started_at,
+                ended_at,
+                usage,
+                energy_source,
+                price,
+                rates,
+            })));
+        }
+        Ok(Entry::Receipt(Arc::new(Receipt {
+            upstream: row.get(15)?,
+            tenant: row.get(16)?,
+            tags: decode(row, 17, |text| serde_json::from_str(text).ok())?,
+            trace_id: u128::from_be_bytes(row.get(18)?),
+            model: row.get(19)?,
+            operation: row.get(20)?,
+            http_status: row.get(21)?,
+            outcome: decode(row, 22, |name| Outcome::ALL.into_iter().find(|outcome| outcome.name() == name))?,
+            duration: Seconds::from_raw(row.get(23)?),
+            time_to_first_token: row.get::<_, Option<i64>>(24)?.map(Seconds::from_raw),
+            tokens: Tokens {
+                input: count(25)?,
+                cached: count(26)?,
+                output: count(27)?,
+                reasoning: count(28)?,
+                from_server: row.get(29)?,
+            },
+            energy_measured_fraction: row.get::<_, Option<f64>>(30)?.unwrap_or_default(),
+            charge: row.get::<_, Option<i64>>(31)?.map(Money::from_raw),
+            span: decode(row, 32, |text| serde_json::from_str(text).ok())?,
+            id,
+            sequence,
+            instance,
+            started_at,
+            ended_at,
+            usage,
+            energy_source,
+            price,
+            rates,
+        })))
+    }
+
+    fn rates(&mut self, id: i64) -> Result<Arc<StatedRates>> {
         if !self.rates.contains_key(&id) {
             let mut find = self.connection.prepare_cached("SELECT currency, json FROM rates WHERE id = ?")?;
             let json = |row: &Row<'_>| decode(row, 1, |text| RawValue::from_string(text.to_owned()).ok());
             let rates = find.query_row([id], |row| Ok(StatedRates { currency: row.get(0)?, json: json(row)? }))?;
             self.rates.insert(id, Arc::new(rates));
         }
-        Ok((usage, price, Arc::clone(&self.rates[&id])))
+        Ok(Arc::clone(&self.rates[&id]))
     }
 }
 

@@ -1,190 +1,259 @@
 //! The one thread that writes. Whatever arrives during a commit shares the next.
 
-use std::fs::{self, File, TryLockError};
-use std::path::Path;
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
 
-use rusqlite::{Connection, OptionalExtension};
+use jiff::Timestamp;
+use rusqlite::{Connection, ErrorCode};
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
-use super::rows::{Decoder, insert_posting, insert_receipt, write_state};
-use super::{LedgerError, Posting, State, file_in, schema};
+use super::upkeep::{BLOCK, prune_next, summarise_next};
+use super::{Cursor, LedgerError, LedgerSettings, State, file_in, rows, start};
+use crate::entry::Entry;
 use crate::receipt::Receipt;
 
-const RETRY: Duration = Duration::from_millis(500);
+/// How often a failed write is tried again, and upkeep looks for work.
+const TICK: Duration = Duration::from_millis(500);
+/// How many entries wait in memory for a disk that has failed. Older ones go to the log.
+const MOST_UNWRITTEN: usize = 100_000;
 
-enum Record {
-    Receipt(Arc<Receipt>),
-    Posting(Posting),
+pub enum Record {
+    Entry(Entry),
+    Checkpoints(Vec<Entry>),
     State(State, String),
+    Unsent(u64, bool),
 }
 
-enum Command {
-    Write(Record, Option<oneshot::Sender<()>>),
+pub enum Command {
+    Write(Record, oneshot::Sender<()>),
     Find(Uuid, oneshot::Sender<Option<Receipt>>),
     Close(oneshot::Sender<usize>),
 }
 
-/// Resolves when a receipt is in the ledger, or when the ledger has failed and will retry it.
-pub struct Commit(oneshot::Receiver<()>);
+#[derive(Default)]
+pub struct Status {
+    pub is_failing: AtomicBool,
+    pub entered: AtomicU64,
+}
 
-impl Commit {
-    pub async fn wait(self) {
-        self.0.await.ok();
+/// What the next commit holds. A later word on the same thing replaces an earlier one.
+#[derive(Default)]
+struct Batch {
+    entries: VecDeque<Entry>,
+    checkpoints: BTreeMap<Uuid, Entry>,
+    states: HashMap<State, String>,
+    unsent: HashMap<u64, bool>,
+}
+
+impl Batch {
+    fn add(&mut self, record: Record) {
+        match record {
+            Record::Entry(entry) => {
+                self.checkpoints.remove(&entry.common().id);
+                self.entries.push_back(entry);
+            }
+            Record::Checkpoints(entries) => {
+                self.checkpoints.extend(entries.into_iter().map(|entry| (entry.common().id, entry)));
+            }
+            Record::State(state, value) => drop(self.states.insert(state, value)),
+            Record::Unsent(sequence, is_unsent) => drop(self.unsent.insert(sequence, is_unsent)),
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.checkpoints.is_empty() && self.states.is_empty() && self.unsent.is_empty()
+    }
+
+    /// Returns how many entries it entered.
+    fn write(&self, connection: &mut Connection) -> rusqlite::Result<u64> {
+        let (transaction, mut entered) = (connection.transaction()?, 0);
+        for entry in &self.entries {
+            match rows::enter(&transaction, entry) {
+                Err(error) if is_the_rows_fault(&error) => {
+                    tracing::error!("not in the ledger ({error}): {}", entry.to_json());
+                    transaction.execute("INSERT INTO odd VALUES (?, ?)", (entry.to_json(), error.to_string()))?;
+                }
+                result => entered += result.map(|()| 1)?,
+            }
+        }
+        for entry in self.checkpoints.values() {
+            rows::checkpoint(&transaction, entry)
+                .or_else(|error| is_the_rows_fault(&error).then_some(()).ok_or(error))?;
+        }
+        for (state, value) in &self.states {
+            rows::write_state(&transaction, *state, value)?;
+        }
+        for (sequence, is_unsent) in &self.unsent {
+            let sql = if *is_unsent {
+                "INSERT OR IGNORE INTO unsent VALUES (?)"
+            } else {
+                "DELETE FROM unsent WHERE sequence = ?"
+            };
+            transaction.execute(sql, [rows::integer(*sequence)])?;
+        }
+        transaction.commit().map(|()| entered)
     }
 }
 
-#[derive(Clone)]
-pub struct Ledger {
-    commands: Sender<Command>,
-    is_failing: Arc<AtomicBool>,
+/// These undo their own statement only, and would come again at every try.
+fn is_the_rows_fault(error: &rusqlite::Error) -> bool {
+    use ErrorCode::*;
+    error.sqlite_error_code().is_none_or(|code| matches!(code, ConstraintViolation | TooBig | TypeMismatch))
 }
 
-impl Ledger {
-    pub fn open(folder: &Path) -> Result<Self, LedgerError> {
-        let unusable = |error| LedgerError::Folder(folder.to_owned(), error);
-        fs::create_dir_all(folder).map_err(unusable)?;
-        let lock = File::create(folder.join("serve.lock")).map_err(unusable)?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => LedgerError::InUse(folder.to_owned()),
-            TryLockError::Error(error) => unusable(error),
-        })?;
-
-        let mut connection = Connection::open(file_in(folder))?;
-        schema::migrate(&mut connection)?;
-        // A commit survives the process at once, and a power cut from the next checkpoint on.
-        connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")?;
-
-        let ((commands, inbox), is_failing) = (channel(), Arc::new(AtomicBool::new(false)));
-        let writer = Writer { connection, unwritten: Vec::new(), is_failing: Arc::clone(&is_failing), _lock: lock };
-        std::thread::Builder::new().name("ledger".to_owned()).spawn(move || writer.run(&inbox)).map_err(unusable)?;
-        Ok(Self { commands, is_failing })
-    }
-
-    pub fn record(&self, receipt: Arc<Receipt>) -> Commit {
-        let (done, commit) = oneshot::channel();
-        self.commands.send(Command::Write(Record::Receipt(receipt), Some(done))).ok();
-        Commit(commit)
-    }
-
-    pub fn post(&self, posting: Posting) {
-        self.commands.send(Command::Write(Record::Posting(posting), None)).ok();
-    }
-
-    pub fn keep(&self, state: State, value: String) {
-        self.commands.send(Command::Write(Record::State(state, value), None)).ok();
-    }
-
-    /// It sees every receipt that was recorded before the call.
-    pub async fn find(&self, id: Uuid) -> Option<Receipt> {
-        let (answer, found) = oneshot::channel();
-        self.commands.send(Command::Find(id, answer)).ok()?;
-        found.await.ok().flatten()
-    }
-
-    /// Waits until all that was sent before has been written, or has failed to be.
-    pub async fn flush(&self) {
-        self.find(Uuid::nil()).await;
-    }
-
-    pub fn is_failing(&self) -> bool {
-        self.is_failing.load(Ordering::Relaxed)
-    }
-
-    /// Returns how many records could not be written.
-    pub async fn close(&self) -> usize {
-        let (answer, lost) = oneshot::channel();
-        self.commands.send(Command::Close(answer)).ok();
-        lost.await.unwrap_or_default()
-    }
-}
-
-struct Writer {
+pub struct Writer {
+    pub status: Arc<Status>,
     connection: Connection,
-    unwritten: Vec<Record>,
-    is_failing: Arc<AtomicBool>,
+    folder: PathBuf,
+    retention: Option<Duration>,
+    sends_spans: bool,
+    batch: Batch,
+    lost: usize,
+    /// When to try a failed write again, or else to look for upkeep.
+    due: Instant,
     _lock: File,
 }
 
 impl Writer {
-    fn run(mut self, inbox: &Receiver<Command>) {
+    pub fn open(folder: &Path, settings: LedgerSettings, sends_spans: bool) -> Result<Self, LedgerError> {
+        let lock = start::lock(folder)?;
+        let writer = Self {
+            status: Arc::default(),
+            connection: start::connect(folder, settings)?,
+            folder: folder.to_owned(),
+            retention: settings.retention.map(|span| span.0),
+            sends_spans,
+            batch: Batch::default(),
+            lost: 0,
+            due: Instant::now(),
+            _lock: lock,
+        };
+        if writer.retention.is_some() && writer.exported()?.is_none() {
+            tracing::warn!(
+                "retention deletes nothing until spans are sent, or `submeter export --resume NAME` has run"
+            );
+        }
+        Ok(writer)
+    }
+
+    pub fn run(mut self, inbox: &Receiver<Command>) {
         loop {
-            let first = match inbox.recv_timeout(if self.unwritten.is_empty() { Duration::MAX } else { RETRY }) {
+            let first = match inbox.recv_timeout(self.due.saturating_duration_since(Instant::now())) {
                 Err(RecvTimeoutError::Disconnected) => return,
                 first => first.ok(),
             };
             let (mut waiting, mut finds, mut close) = (Vec::new(), Vec::new(), None);
-            for command in first.into_iter().chain(inbox.try_iter()) {
+            for command in first.into_iter().chain(inbox.try_iter().take(BLOCK as usize)) {
                 match command {
                     Command::Write(record, done) => {
-                        self.unwritten.push(record);
-                        waiting.extend(done);
+                        self.batch.add(record);
+                        waiting.push(done);
                     }
                     Command::Find(id, answer) => finds.push((id, answer)),
                     Command::Close(answer) => close = Some(answer),
                 }
             }
-            self.commit();
+            let is_due = Instant::now() >= self.due;
+            if is_due || close.is_some() || !self.is_failing() {
+                self.commit();
+            }
             drop(waiting);
             for (id, answer) in finds {
                 answer.send(self.find(id)).ok();
             }
             if let Some(answer) = close {
-                let lost = self.give_up();
-                answer.send(lost).ok();
+                answer.send(self.close()).ok();
                 return;
             }
+            if is_due {
+                self.due = Instant::now() + self.keep_up();
+            }
         }
+    }
+
+    fn is_failing(&self) -> bool {
+        self.status.is_failing.load(Ordering::Relaxed)
     }
 
     fn commit(&mut self) {
-        if self.unwritten.is_empty() {
+        if self.batch.is_empty() {
             return;
         }
-        let result = self.write();
-        match (&result, self.is_failing.swap(result.is_err(), Ordering::Relaxed)) {
-            (Err(error), false) => {
-                tracing::error!("cannot write the ledger, so inference is refused until there is room: {error}")
+        let result = match file_in(&self.folder).exists() {
+            true => self.batch.write(&mut self.connection).map_err(|error| format!("{error}; make room on its disk")),
+            // SQLite would go on writing to a file that nobody can open.
+            false => Err("its file is gone; put it back, or restart".to_owned()),
+        };
+        let was_failing = self.status.is_failing.swap(result.is_err(), Ordering::Relaxed);
+        match result {
+            Ok(entered) => {
+                self.status.entered.fetch_add(entered, Ordering::Relaxed);
+                self.batch = Batch::default();
+                if was_failing {
+                    tracing::info!("the ledger can be written again");
+                }
             }
-            (Ok(()), true) => tracing::info!("the ledger can be written again"),
-            _ => {}
+            Err(_) if was_failing => self.give_up_all_but(MOST_UNWRITTEN),
+            Err(reason) => tracing::error!("cannot write the ledger in {}: {reason}", self.folder.display()),
         }
-        if result.is_ok() {
-            self.unwritten.clear();
-        }
-    }
-
-    fn write(&mut self) -> rusqlite::Result<()> {
-        let transaction = self.connection.transaction()?;
-        for record in &self.unwritten {
-            match record {
-                Record::Receipt(receipt) => insert_receipt(&transaction, receipt)?,
-                Record::Posting(posting) => insert_posting(&transaction, posting)?,
-                Record::State(state, value) => write_state(&transaction, *state, value)?,
-            }
-        }
-        transaction.commit()
     }
 
     fn find(&self, id: Uuid) -> Option<Receipt> {
-        let found = self.connection.query_row("SELECT * FROM receipts WHERE id = ?", [id.as_bytes()], |row| {
-            Decoder::new(&self.connection).receipt(row)
+        let unwritten = self.batch.entries.iter().find(|entry| entry.common().id == id).cloned();
+        let found = unwritten.or_else(|| {
+            let found = rows::entries(&self.connection, "SELECT * FROM entries WHERE id = ?", [id.as_bytes()]);
+            found.inspect_err(|error| tracing::error!("cannot read receipt {id}: {error}")).ok()?.pop()
         });
-        let found = found.optional().inspect_err(|error| tracing::error!("cannot read receipt {id}: {error}"));
-        found.ok().flatten().map(|receipt| Receipt { sequence: None, ..receipt })
+        found?.receipt().cloned()
     }
 
-    /// The log is the last place where a receipt can be kept.
-    fn give_up(self) -> usize {
-        for record in &self.unwritten {
-            if let Record::Receipt(receipt) = record {
-                tracing::error!("not in the ledger: {}", receipt.to_json());
+    /// Does one step of upkeep, and returns how long to wait before the next.
+    fn keep_up(&mut self) -> Duration {
+        if self.is_failing() {
+            return TICK;
+        }
+        match summarise_next(&mut self.connection, BLOCK).and_then(|did| Ok(did || self.prune()?)) {
+            Ok(true) => Duration::ZERO,
+            Ok(false) => TICK,
+            Err(error) => {
+                tracing::warn!("cannot summarise or delete old entries: {error}");
+                // Receipts are still written meanwhile.
+                TICK * 20
             }
         }
-        self.unwritten.len()
+    }
+
+    fn prune(&mut self) -> Result<bool, LedgerError> {
+        let Some(retention) = self.retention else { return Ok(false) };
+        let Some(exported) = self.exported()? else { return Ok(false) };
+        let before = Timestamp::now().as_microsecond() - rows::integer(retention.as_micros() as u64);
+        prune_next(&mut self.connection, before, exported)
+    }
+
+    /// How far the slowest export has got, if there is any.
+    fn exported(&self) -> Result<Option<u64>, LedgerError> {
+        let spans = rows::read_state(&self.connection, State::SpanCursor)?.and_then(|cursor| cursor.parse().ok());
+        Ok(Cursor::all(&self.folder)?.into_iter().chain(self.sends_spans.then_some(spans.unwrap_or(0))).min())
+    }
+
+    /// The log is the last place where an entry can be kept.
+    fn give_up_all_but(&mut self, kept: usize) {
+        for entry in self.batch.entries.drain(..self.batch.entries.len().saturating_sub(kept)) {
+            tracing::error!("not in the ledger: {}", entry.to_json());
+            self.lost += 1;
+        }
+    }
+
+    /// Frees the folder before it returns.
+    fn close(mut self) -> usize {
+        self.give_up_all_but(0);
+        while summarise_next(&mut self.connection, 1).unwrap_or(false) {}
+        self.lost
     }
 }

@@ -8,6 +8,7 @@ use super::request::{Phase, Request};
 use super::timeline::{SLICE_SECONDS, start_of};
 use super::work::Work;
 use super::{Ending, Meter, Prompt, Timings};
+use crate::units::Usage;
 
 /// A model that took longer than this to load held up the schedule in a way that a replay does not know.
 const BRIEF_LOAD: Duration = Duration::from_millis(250);
@@ -36,19 +37,19 @@ impl Meter {
             self.correct(request, ending);
             self.charge(request, request.held());
         }
-        self.cap(request);
-    }
-
-    /// Whatever was left in its pots, it cannot have had more than the whole devices for as long as it lasted.
-    fn cap(&mut self, request: &mut Request) {
-        let (lasted, charged) = (self.now - request.arrived, request.charge.usage);
-        // A reading is a mean over its interval, so a short request's burst can be well above any that was read.
-        let most_joules = lasted * self.most_watts() * BURST;
-        let allowed = (lasted / charged.seconds.to_f64()).min(most_joules / charged.joules.to_f64());
+        let allowed = self.allowed_part(request.arrived, request.charge.usage);
         if allowed < 1.0 {
             let excess = request.charge.keep(allowed);
             self.post_now().adjustment += excess;
         }
+    }
+
+    /// Whatever was left in its pots, a request cannot have had more than the whole devices for as long as it lasted.
+    pub(super) fn allowed_part(&self, arrived: f64, charged: Usage) -> f64 {
+        let lasted = self.now - arrived;
+        // A reading is a mean over its interval, so a short request's burst can be well above any that was read.
+        let most_joules = lasted * self.most_watts() * BURST;
+        (lasted / charged.seconds.to_f64()).min(most_joules / charged.joules.to_f64()).min(1.0)
     }
 
     /// Leaves the request with known work only.

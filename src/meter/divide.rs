@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Meter;
-use super::request::Request;
+use super::request::{Charge, Request};
 use super::timeline::Timeline;
 use super::work::Work;
 use crate::units::{Joules, Seconds, Usage};
@@ -55,41 +55,59 @@ impl Claims {
     }
 }
 
+/// What a slice's pots pay for each unit of fitted price.
+#[derive(Clone, Copy, Default)]
+pub(super) struct PotRates {
+    time: f64,
+    /// None where no reading covers the slice.
+    energy: Option<f64>,
+}
+
 impl Meter {
-    /// Charges a request for its work in `slices`.
-    pub(super) fn charge(&mut self, request: &mut Request, slices: Range<u64>) {
-        let guessed = request.is_guessed();
-        let (mut time_pot, mut time_rate) = (0..0, 0.0);
-        let (mut energy_pot, mut energy_rate) = (0..0, None);
-        // Rates are taken before any payment from their pot, so payments are made afterwards.
-        let mut payments = Vec::new();
-        for slice in slices.filter(|slice| request.work_in(*slice) != Work::default()) {
+    /// For each of `slices`, which are in order.
+    pub(super) fn pot_rates(
+        &self,
+        slices: impl Iterator<Item = u64>,
+        for_guess: bool,
+    ) -> impl Iterator<Item = (u64, PotRates)> {
+        let (mut time_pot, mut energy_pot, mut rates) = (0..0, 0..0, PotRates::default());
+        slices.map(move |slice| {
             if !time_pot.contains(&slice) {
                 let start = slice - slice % SLICES_PER_TIME_POT;
                 time_pot =
                     start.max(self.timeline.first())..(start + SLICES_PER_TIME_POT).min(self.timeline.open() + 1);
                 let pot = self.timeline.range(time_pot.clone()).map(|slice| slice.busy - slice.paid.seconds.to_f64());
-                time_rate = Claims::on(&self.timeline, time_pot.clone(), &self.seconds).rate(pot.sum(), guessed);
+                rates.time = Claims::on(&self.timeline, time_pot.clone(), &self.seconds).rate(pot.sum(), for_guess);
             }
             if !energy_pot.contains(&slice) {
-                (energy_pot, energy_rate) = self.energy_rate(slice, guessed);
+                (energy_pot, rates.energy) = self.energy_rate(slice, for_guess);
             }
-            let work = self.timeline[slice].batches()[request.model].shared(request.work_in(slice));
-            let seconds = time_rate * work.priced(&self.seconds[request.model]);
-            // Without a reading, the fit gives the power, and the clock the time for which it was drawn.
-            let fitted = work.priced(&self.joules[request.model]);
-            let joules =
-                energy_rate.map_or((time_rate * fitted).min(seconds * self.most_watts()), |rate| rate * fitted);
-            payments.push((slice, Seconds::from_f64(seconds), Joules::from_f64(joules), energy_rate.is_some()));
-        }
+            (slice, rates)
+        })
+    }
 
-        for (index, seconds, joules, measured) in payments {
-            let (slice, usage) = (&mut self.timeline[index], Usage { joules, seconds });
-            slice.paid += usage;
-            request.charge.usage += usage;
-            if measured {
-                request.charge.measured += joules;
-            }
+    /// Of a request's work in one slice.
+    pub(super) fn price(&self, request: &Request, slice: u64, rates: PotRates) -> Charge {
+        let work = self.timeline[slice].batches()[request.model].shared(request.work_in(slice));
+        let seconds = rates.time * work.priced(&self.seconds[request.model]);
+        // Without a reading, the fit gives the power, and the clock the time for which it was drawn.
+        let fitted = work.priced(&self.joules[request.model]);
+        let joules = rates.energy.map_or((rates.time * fitted).min(seconds * self.most_watts()), |rate| rate * fitted);
+        let usage = Usage { joules: Joules::from_f64(joules), seconds: Seconds::from_f64(seconds) };
+        Charge { usage, measured: rates.energy.map_or(Joules::default(), |_| usage.joules) }
+    }
+
+    /// Charges a request for its work in `slices`.
+    pub(super) fn charge(&mut self, request: &mut Request, slices: Range<u64>) {
+        let (guessed, worked) =
+            (request.is_guessed(), slices.filter(|slice| request.work_in(*slice) != Work::default()));
+        // Rates are taken before any payment from their pot, so payments are made afterwards.
+        let payments: Vec<(u64, Charge)> =
+            self.pot_rates(worked, guessed).map(|(slice, rates)| (slice, self.price(request, slice, rates))).collect();
+        for (index, payment) in payments {
+            let slice = &mut self.timeline[index];
+            slice.paid += payment.usage;
+            request.charge += payment;
             let (work, batch) = (request.work_in(index), slice.batch(request.model));
             if guessed {
                 batch.guessed = batch.guessed - work;

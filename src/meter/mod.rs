@@ -22,6 +22,7 @@ mod prefill;
 mod progress;
 mod replay;
 mod request;
+mod running;
 mod schedule;
 mod timeline;
 mod unseen;
@@ -41,6 +42,7 @@ use self::idle::IdlePower;
 pub use self::learn::Learned;
 use self::models::{Habits, Model};
 use self::request::{Phase, Request};
+pub use self::running::Running;
 use self::timeline::{SLICE_SECONDS, Timeline, start_of};
 use self::work::Work;
 use crate::units::{Joules, Usage};
@@ -117,6 +119,12 @@ pub struct Share {
 /// A request in flight. It is not `Clone`, so a request cannot be settled twice.
 #[derive(Debug)]
 pub struct Ticket(u64);
+
+impl Ticket {
+    pub fn key(&self) -> u64 {
+        self.0
+    }
+}
 
 pub struct Meter {
     now: f64,
@@ -208,13 +216,7 @@ impl Meter {
             _ => {}
         }
         self.settle(&mut request, ending);
-
-        let (usage, measured) = (request.charge.usage, request.charge.measured.to_f64());
-        Share {
-            usage,
-            measured_fraction: if measured > 0.0 { (measured / usage.joules.to_f64()).min(1.0) } else { 0.0 },
-            output_tokens: request.total.output.round() as u64,
-        }
+        request.share(request.charge)
     }
 
     /// Time without work counts as `loading` while the server is starting.

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::timeline::{Timeline, slice_at};
 use super::work::Work;
-use super::{Plan, Prompt};
+use super::{Plan, Prompt, Share};
 use crate::units::{Joules, Usage};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,6 +40,13 @@ impl Charge {
         self.measured = Joules::from_f64(self.measured.to_f64() * fraction);
         rest -= self.usage;
         rest
+    }
+}
+
+impl std::ops::AddAssign for Charge {
+    fn add_assign(&mut self, other: Self) {
+        self.usage += other.usage;
+        self.measured += other.measured;
     }
 }
 
@@ -79,6 +86,18 @@ impl Request {
             charge: Charge::default(),
             first_slice: slice_at(now),
             slices: VecDeque::new(),
+        }
+    }
+
+    pub fn share(&self, Charge { usage, measured }: Charge) -> Share {
+        Share {
+            usage,
+            measured_fraction: if measured.raw() > 0 {
+                (measured.to_f64() / usage.joules.to_f64()).min(1.0)
+            } else {
+                0.0
+            },
+            output_tokens: self.total.output.round() as u64,
         }
     }
 

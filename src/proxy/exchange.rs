@@ -27,7 +27,7 @@ impl Proxy {
     ) -> Result<Response<Body>, Refusal> {
         // What can be refused without the body is, so that a client that waits for 100 Continue need not send it.
         let caller = headers::caller(request.headers())?;
-        if self.books.ledger.is_failing() {
+        if self.books.ledger.refuses_inference() {
             return Err(Refusal::ledger_failing());
         }
         let mut wishes = Wishes {

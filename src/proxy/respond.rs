@@ -80,10 +80,10 @@ impl Proxy {
                         None => return self.respond_whole(open, head, held.freeze(), &wishes).await,
                     }
                 }
-                return self.stream(open, head, (held.freeze(), body), None, &wishes);
+                return self.stream(open, head, (held.freeze(), body), None, &wishes).await;
             }
         };
-        self.stream(open, head, (Bytes::new(), body), framing, &wishes)
+        self.stream(open, head, (Bytes::new(), body), framing, &wishes).await
     }
 
     pub(super) async fn fail(&self, mut open: Box<Open>, refusal: &Refusal) -> Response<Body> {
@@ -131,7 +131,7 @@ impl Proxy {
     }
 
     /// `start` is what has already been read of `body`.
-    fn stream(
+    async fn stream(
         &self,
         mut open: Box<Open>,
         mut head: Parts,
@@ -147,7 +147,7 @@ impl Proxy {
         if wishes.trailers {
             headers::announce_trailers(&mut head.headers);
         }
-        open.http_status = Some(head.status.as_u16());
+        let announced = open.announce(head.status.as_u16());
         open.tally.failed |= !head.status.is_success();
         open.tally.has_gaps |= framing.is_none();
 
@@ -165,6 +165,9 @@ impl Proxy {
             ends_by_closing,
         };
         tokio::spawn(pump.run(open));
+        if let Some(commit) = announced {
+            commit.wait().await;
+        }
         Response::from_parts(head, Body::Metered(outlet))
     }
 }

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::str::FromStr;
 
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use crate::receipt::Receipt;
+use crate::ledger::Payer;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Dimension {
@@ -32,19 +33,34 @@ const NAMED: [(&str, Dimension); 8] = [
 ];
 
 impl Dimension {
-    pub fn of(&self, receipt: &Receipt, zone: &TimeZone) -> Option<String> {
-        let local = |format| receipt.ended_at.to_zoned_datetime(zone.clone()).strftime(format).to_string();
+    fn time_format(&self) -> Option<&'static str> {
         match self {
-            Self::Tenant => Some(receipt.tenant.clone()),
-            Self::Model => receipt.model.clone(),
-            Self::Upstream => Some(receipt.upstream.clone()),
-            Self::Operation => Some(receipt.operation.clone()),
-            Self::Outcome => Some(receipt.outcome.name().to_owned()),
-            Self::Tag(key) => receipt.tags.get(key).cloned(),
             // The offset tells apart the hour that comes twice when daylight saving ends.
-            Self::Hour => Some(local("%Y-%m-%dT%H:00%:z")),
-            Self::Day => Some(local("%Y-%m-%d")),
-            Self::Month => Some(local("%Y-%m")),
+            Self::Hour => Some("%Y-%m-%dT%H:00%:z"),
+            Self::Day => Some("%Y-%m-%d"),
+            Self::Month => Some("%Y-%m"),
+            _ => None,
+        }
+    }
+
+    pub(super) fn is_time(&self) -> bool {
+        self.time_format().is_some()
+    }
+
+    pub(super) fn of_time(&self, time: Timestamp, zone: &TimeZone) -> Option<String> {
+        self.time_format().map(|format| time.to_zoned_datetime(zone.clone()).strftime(format).to_string())
+    }
+
+    pub(super) fn of_payer(&self, payer: &Payer) -> Option<String> {
+        let Payer::Request { tenant, model, upstream, operation, outcome, tags } = payer else { return None };
+        match self {
+            Self::Tenant => Some(tenant.clone()),
+            Self::Model => model.clone(),
+            Self::Upstream => Some(upstream.clone()),
+            Self::Operation => Some(operation.clone()),
+            Self::Outcome => Some(outcome.name().to_owned()),
+            Self::Tag(key) => tags.get(key).cloned(),
+            Self::Hour | Self::Day | Self::Month => None,
         }
     }
 }

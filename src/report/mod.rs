@@ -1,94 +1,137 @@
-//! Sums of a ledger's receipts and overhead.
+//! Sums of the receipts and overhead in one ledger or several.
 
 mod group;
+mod latency;
 mod period;
-mod render;
+mod records;
+mod tables;
 
-use std::collections::BTreeMap;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashMap};
+use std::io::{self, Write};
 
 use jiff::tz::TimeZone;
 
 pub use self::group::Dimension;
+use self::latency::Latency;
+pub use self::latency::LatencyTarget;
 pub use self::period::Moment;
-pub use self::render::{Format, rounded, table};
-use crate::ledger::{Account, Filter, LedgerError, Reader};
-use crate::receipt::{Price, Receipt};
-use crate::units::{Money, Seconds, Usage};
+use crate::entry::Account;
+use crate::ledger::{Amounts, LedgerError, Payer, Period, Reader, Summary};
+use crate::output::Format;
+use crate::units::{Money, Seconds};
+
+/// What to report on.
+pub struct Scope {
+    pub readers: Vec<Reader>,
+    pub period: Period,
+    pub zone: TimeZone,
+    pub target: LatencyTarget,
+}
 
 #[derive(Clone, Debug, Default)]
 struct Sums {
-    requests: u64,
-    /// Requests whose tokens, or whose energy, are an estimate.
-    estimated_tokens: u64,
-    estimated_energy: u64,
-    input_tokens: u64,
-    cached_tokens: u64,
-    output_tokens: u64,
-    usage: Usage,
-    price: Price,
+    amounts: Amounts,
     /// Money in different currencies cannot be added up.
     cost: BTreeMap<String, Money>,
+    latency: Latency,
+    /// All the time that was metered in its part of the period, by every instance.
+    metered: Seconds,
 }
 
 impl Sums {
-    fn add(&mut self, usage: Usage, price: Price, currency: &str) {
-        self.usage += usage;
-        self.price += price;
-        *self.cost.entry(currency.to_owned()).or_default() += price.cost();
+    fn add(&mut self, amounts: Amounts, currency: &str) {
+        self.amounts += amounts;
+        match self.cost.get_mut(currency) {
+            Some(cost) => *cost += amounts.price.cost(),
+            None => drop(self.cost.insert(currency.to_owned(), amounts.price.cost())),
+        }
     }
 
-    fn add_receipt(&mut self, receipt: &Receipt) {
-        self.requests += 1;
-        self.estimated_tokens += u64::from(receipt.tokens.source() == Some("estimate"));
-        self.estimated_energy += u64::from(receipt.energy_source == "estimate");
-        self.input_tokens = self.input_tokens.saturating_add(receipt.tokens.input.unwrap_or(0));
-        self.cached_tokens = self.cached_tokens.saturating_add(receipt.tokens.cached.unwrap_or(0));
-        self.output_tokens = self.output_tokens.saturating_add(receipt.tokens.output.unwrap_or(0));
-        self.add(receipt.usage, receipt.price, &receipt.rates.currency);
+    fn is_one_currency(&self) -> bool {
+        self.cost.len() <= 1
     }
 
-    /// None if there are several currencies, or nothing was priced.
-    fn one_cost(&self) -> Option<(&str, Money)> {
-        self.cost.first_key_value().filter(|_| self.cost.len() == 1).map(|(currency, cost)| (currency.as_str(), *cost))
+    fn currency(&self) -> Option<&str> {
+        self.cost.keys().next().map(String::as_str).filter(|_| self.is_one_currency())
+    }
+
+    fn per_million_output_tokens(&self, amount: f64) -> Option<f64> {
+        ratio(amount * 1e6, self.amounts.output_tokens as f64)
+    }
+
+    fn utilization(&self) -> Option<f64> {
+        ratio(self.amounts.usage.seconds.to_f64(), self.metered.to_f64())
     }
 }
 
+fn ratio(part: f64, whole: f64) -> Option<f64> {
+    (whole > 0.0).then(|| part / whole)
+}
+
+/// The value of each dimension.
+type Key = Vec<Option<String>>;
+
 pub struct Report {
     by: Vec<Dimension>,
-    /// By the value of each dimension, and then by currency.
-    rows: BTreeMap<(Vec<Option<String>>, String), Sums>,
+    target: LatencyTarget,
+    /// In order. A key has a row for each of its currencies.
+    rows: Vec<(Key, Sums)>,
     requests: Sums,
     overhead: [(Account, Sums); 4],
     /// Requests and overhead together.
     metered: Sums,
-    unmeasured: Seconds,
 }
 
 impl Report {
-    pub fn read(reader: &Reader, filter: Filter, by: Vec<Dimension>, zone: &TimeZone) -> Result<Self, LedgerError> {
-        let mut report = Self {
-            by,
-            rows: BTreeMap::new(),
-            requests: Sums::default(),
-            overhead: Account::ALL.map(|account| (account, Sums::default())),
-            metered: Sums::default(),
-            unmeasured: Seconds::default(),
-        };
-        reader.freeze()?;
-        reader.receipts(filter, |receipt| {
-            let key = report.by.iter().map(|dimension| dimension.of(&receipt, zone)).collect();
-            let row = report.rows.entry((key, receipt.rates.currency.clone())).or_default();
-            [row, &mut report.requests, &mut report.metered].into_iter().for_each(|sums| sums.add_receipt(&receipt));
-            Ok::<_, LedgerError>(())
-        })?;
-        reader.postings(filter, |posting| {
-            let account =
-                report.overhead.iter_mut().filter(|(account, _)| *account == posting.account).map(|(_, sums)| sums);
-            account
-                .chain([&mut report.metered])
-                .for_each(|sums| sums.add(posting.usage, posting.price, &posting.rates.currency));
-            report.unmeasured += posting.unmeasured;
-        })?;
-        Ok(report)
+    pub fn read(scope: &Scope, by: Vec<Dimension>) -> Result<Self, LedgerError> {
+        let mut rows: HashMap<(Key, String), Sums> = HashMap::new();
+        let mut metered_in: HashMap<Key, Seconds> = HashMap::new();
+        let (mut overhead, mut metered) = (Account::ALL.map(|account| (account, Sums::default())), Sums::default());
+        for reader in &scope.readers {
+            reader.summaries(scope.period, |quarter, summaries| {
+                let time: Key = by.iter().map(|dimension| dimension.of_time(quarter, &scope.zone)).collect();
+                let seconds = summaries.iter().map(|summary| summary.amounts.usage.seconds).sum();
+                for Summary { payer, currency, amounts, timings } in summaries {
+                    metered.add(amounts, &currency);
+                    if let Some((_, sums)) = overhead.iter_mut().find(|(account, _)| payer == Payer::Overhead(*account))
+                    {
+                        sums.add(amounts, &currency);
+                        continue;
+                    }
+                    let key = by.iter().zip(&time).map(|(by, time)| time.clone().or_else(|| by.of_payer(&payer)));
+                    let row = rows.entry((key.collect(), currency)).or_default();
+                    row.amounts += amounts;
+                    timings.into_iter().for_each(|timing| row.latency.add(timing, scope.target));
+                }
+                *metered_in.entry(time).or_default() += seconds;
+            })?;
+        }
+
+        let mut rows: Vec<_> = rows.into_iter().collect();
+        rows.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
+        let mut requests = Sums { metered: metered.amounts.usage.seconds, ..Sums::default() };
+        let rows = rows.into_iter().map(|((key, currency), row)| {
+            requests.add(row.amounts, &currency);
+            requests.latency.merge(&row.latency);
+            let time: Key = by.iter().zip(&key).map(|(by, value)| value.clone().filter(|_| by.is_time())).collect();
+            let metered = metered_in.get(&time).copied().unwrap_or_default();
+            (key, Sums { cost: [(currency, row.amounts.price.cost())].into(), metered, ..row })
+        });
+        Ok(Self { rows: rows.collect(), by, target: scope.target, requests, overhead, metered })
+    }
+
+    pub fn write(&self, format: Format, out: &mut dyn Write) -> io::Result<()> {
+        match format {
+            Format::Table => self.write_tables(out),
+            Format::Json => self.write_json(out),
+            Format::Csv => self.write_csv(out),
+        }
+    }
+
+    fn accounts(&self) -> impl Iterator<Item = (&'static str, &Sums)> {
+        self.overhead.iter().map(|(account, sums)| (account.name(), sums))
     }
 }

@@ -106,7 +106,7 @@ mod tests {
     use super::*;
 
     fn channel(counter: Option<f64>, watts: Option<f64>) -> Vec<Channel> {
-        vec![Channel { id: "a".into(), counter: counter.map(Joules::from_f64), wraps_at: None, watts }]
+        vec![Channel { id: "a".into(), counter: counter.map(Joules::from_f64), watts, ..Channel::default() }]
     }
 
     /// The joules of each reading, or -1 for a loss, given samples a second apart.

@@ -1,6 +1,7 @@
 //! Reads the devices' energy. It never changes them, and nothing on a request's path waits for it.
 
 mod exposition;
+mod gauges;
 mod integrate;
 mod nvml;
 mod prometheus;
@@ -10,6 +11,7 @@ mod sysfs;
 
 use std::time::Duration;
 
+pub use self::gauges::Gauges;
 use self::integrate::{Integrator, Step};
 pub use self::sampler::{Sampler, Update};
 use self::settings::Selection;
@@ -43,6 +45,8 @@ pub struct Channel {
     pub counter: Option<Joules>,
     pub wraps_at: Option<Joules>,
     pub watts: Option<f64>,
+    pub limit_watts: Option<f64>,
+    pub celsius: Option<f64>,
 }
 
 pub trait Sensor: Send {

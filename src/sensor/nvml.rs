@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use nvml_wrapper::Nvml;
+use nvml_wrapper::enum_wrappers::device::TemperatureSensor;
 use nvml_wrapper::error::NvmlError;
 
 use super::{Channel, Device, EnergySettings, Sensor, SensorError, Source, Timing, select};
@@ -63,7 +64,7 @@ fn describe(nvml: &Nvml, index: u32) -> Result<(Device, Vec<String>), NvmlError>
         id,
         aliases: vec![index.to_string()],
         description: format!("{}, index {index}", gpu.name().unwrap_or_default()),
-        limit_watts: gpu.enforced_power_limit().ok().map(|milliwatts| f64::from(milliwatts) / 1e3),
+        limit_watts: limit_watts(&gpu),
     };
     Ok((device, notes))
 }
@@ -90,5 +91,10 @@ fn read(nvml: &Nvml, uuid: &str) -> Result<Channel, NvmlError> {
         Err(_) if counter.is_some() => None,
         Err(error) => return Err(error),
     };
-    Ok(Channel { id: uuid.to_owned(), counter, wraps_at: None, watts })
+    let celsius = gpu.temperature(TemperatureSensor::Gpu).ok().map(f64::from);
+    Ok(Channel { id: uuid.to_owned(), counter, wraps_at: None, watts, limit_watts: limit_watts(&gpu), celsius })
+}
+
+fn limit_watts(gpu: &nvml_wrapper::Device<'_>) -> Option<f64> {
+    gpu.enforced_power_limit().ok().map(|milliwatts| f64::from(milliwatts) / 1e3)
 }

@@ -11,7 +11,7 @@ use hyper_util::rt::TokioExecutor;
 use super::exposition::{Series, series};
 use super::settings::{PrometheusSettings, Selection, Unit};
 use super::{Channel, Device, Sensor, SensorError, Source, Timing, select};
-use crate::http_client::{Connector, connector, root_cause};
+use crate::http_client::{Connector, Trust, connector, root_cause};
 use crate::units::Joules;
 
 /// dcgm-exporter collects every 30 s unless told otherwise, and node meters can be slower.
@@ -26,7 +26,8 @@ struct Endpoint {
 }
 
 pub fn open(settings: &PrometheusSettings, selection: Option<Selection>) -> Result<Source, SensorError> {
-    let connector = connector(settings.url.is_tls()).map_err(|error| SensorError::Misconfigured(error.to_string()))?;
+    let connector =
+        connector(Trust::for_url(&settings.url)).map_err(|error| SensorError::Misconfigured(error.to_string()))?;
     let client = Client::builder(TokioExecutor::new()).pool_max_idle_per_host(0).build(connector);
     // Labels are a choice of devices too.
     let selection = selection.or((!settings.labels.is_empty()).then_some(Selection::All));
@@ -101,9 +102,11 @@ fn devices(page: &str, settings: &PrometheusSettings) -> Vec<(Device, Channel)> 
         match unit {
             Unit::Joules(size) => channel.counter = channel.counter.max(Some(Joules::from_f64(value * size))),
             Unit::Watts(size) => channel.watts = Some(channel.watts.unwrap_or(0.0).max(value * size)),
+            Unit::LimitWatts => channel.limit_watts = Some(value),
+            Unit::Celsius => channel.celsius = Some(value),
         }
     }
-    found.into_values().collect()
+    found.into_values().filter(|(_, channel)| channel.counter.is_some() || channel.watts.is_some()).collect()
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 
 use super::integrate::{Integrator, Step};
-use super::{Channel, Sensor, Timing};
+use super::{Channel, Gauges, Sensor, Timing};
 use crate::meter::{Reading, SLICE};
 
 const LAST_READING_TIMEOUT: Duration = Duration::from_secs(2);
@@ -23,6 +23,7 @@ pub enum Update {
 }
 
 pub struct Sampler {
+    pub gauges: Gauges,
     stop: Sender<()>,
     stopped: oneshot::Receiver<()>,
 }
@@ -36,9 +37,16 @@ impl Sampler {
         update: impl Fn(Update) + Send + 'static,
     ) -> std::io::Result<Self> {
         let ((stop, should_stop), (has_stopped, stopped)) = (channel(), oneshot::channel());
-        let mut poller =
-            Poller { sensor, integrator: Integrator::new(timing, interval), complaint: None, has_disagreed: false };
+        let gauges = Gauges::default();
+        let mut poller = Poller {
+            sensor,
+            gauges: gauges.clone(),
+            integrator: Integrator::new(timing, interval),
+            complaint: None,
+            has_disagreed: false,
+        };
         if let Some(first) = first {
+            gauges.update(Duration::ZERO, &first);
             poller.integrator.add(Duration::ZERO, first);
         }
         // A figure is `lag` old when it is read, so each read comes that long after the end of a slice.
@@ -53,7 +61,7 @@ impl Sampler {
             update(poller.poll(clock));
             has_stopped.send(()).ok();
         })?;
-        Ok(Self { stop, stopped })
+        Ok(Self { gauges, stop, stopped })
     }
 
     /// Takes a last reading, which covers all that has happened, unless the sensor hangs.
@@ -65,6 +73,7 @@ impl Sampler {
 
 struct Poller {
     sensor: Option<Box<dyn Sensor>>,
+    gauges: Gauges,
     integrator: Integrator,
     /// Kept so that a lasting fault is logged once.
     complaint: Option<String>,
@@ -78,7 +87,10 @@ impl Poller {
         let at = SLICE.mul_f64((clock().div_duration_f64(SLICE) + 0.3).floor());
         let step = match sample {
             None => return Update::Lost(at),
-            Some(Ok(channels)) => self.integrator.add(at, channels),
+            Some(Ok(channels)) => {
+                self.gauges.update(at, &channels);
+                self.integrator.add(at, channels)
+            }
             Some(Err(error)) => return self.complain(error.to_string(), Update::Failing),
         };
         if let Some(ratio) =

@@ -139,7 +139,12 @@ struct TypedPrometheus {
 
 type Preset = (&'static [(&'static str, Unit)], &'static [&'static str]);
 const DCGM: Preset = (
-    &[("DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION", Unit::Joules(1e-3)), ("DCGM_FI_DEV_POWER_USAGE", Unit::Watts(1.0))],
+    &[
+        ("DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION", Unit::Joules(1e-3)),
+        ("DCGM_FI_DEV_POWER_USAGE", Unit::Watts(1.0)),
+        ("DCGM_FI_DEV_POWER_MGMT_LIMIT", Unit::LimitWatts),
+        ("DCGM_FI_DEV_GPU_TEMP", Unit::Celsius),
+    ],
     &["UUID", "gpu"],
 );
 /// Its names may have a prefix. The partitions of one GPU share a serial number.
@@ -151,6 +156,8 @@ const AMD: Preset = (
         ("amd_gpu_power_usage", Unit::Watts(1.0)),
         ("gpu_package_power", Unit::Watts(1.0)),
         ("amd_gpu_package_power", Unit::Watts(1.0)),
+        ("gpu_junction_temperature", Unit::Celsius),
+        ("amd_gpu_junction_temperature", Unit::Celsius),
     ],
     &["serial_number", "gpu_uuid", "gpu_id"],
 );
@@ -177,6 +184,9 @@ impl TryFrom<TypedPrometheus> for PrometheusSettings {
 pub enum Unit {
     Joules(f64),
     Watts(f64),
+    /// These two are for metrics, and only presets have them.
+    LimitWatts,
+    Celsius,
 }
 
 impl TryFrom<String> for Unit {

@@ -9,13 +9,15 @@ use crate::units::Joules;
 
 const GPU_DRIVERS: [&str; 3] = ["amdgpu", "i915", "xe"];
 
-/// In microjoules and microwatts.
+/// In microjoules, microwatts and thousandths of a degree.
 #[derive(Default)]
 struct Files {
     id: String,
     energy: Option<PathBuf>,
     wraps_at: Option<Joules>,
     power: Option<PathBuf>,
+    limit: Option<PathBuf>,
+    temperature: Option<PathBuf>,
 }
 
 pub fn open_hwmon(settings: &EnergySettings) -> Result<Source, SensorError> {
@@ -32,15 +34,13 @@ pub fn open_hwmon(settings: &EnergySettings) -> Result<Source, SensorError> {
             energy: existing(&["energy1_input"]),
             wraps_at: None,
             power: existing(&["power1_average", "power1_input"]),
+            limit: existing(&["power1_cap", "power1_max"]),
+            temperature: existing(&["temp1_input", "temp2_input"]),
         };
         if files.energy.is_some() || files.power.is_some() {
-            let limit = existing(&["power1_cap", "power1_max"]).and_then(|path| number(&path).ok());
             let aliases = vec![found.len().to_string(), file_name(&folder)];
             let description = format!("{driver}, index {}", found.len());
-            found.push((
-                Device { id, aliases, description, limit_watts: limit.map(|microwatts| microwatts as f64 / 1e6) },
-                files,
-            ));
+            found.push((Device { id, aliases, description, limit_watts: gauge(&files.limit, 1e6) }, files));
         }
     }
     if found.is_empty() {
@@ -71,7 +71,7 @@ pub fn open_rapl(settings: &EnergySettings) -> Result<Source, SensorError> {
             description: name,
             limit_watts: limit_watts.filter(|watts| *watts < 1e3),
         };
-        (device, Files { id, energy: Some(zone.join("energy_uj")), wraps_at, power: None })
+        (device, Files { id, energy: Some(zone.join("energy_uj")), wraps_at, ..Files::default() })
     });
     let selected = select(found.collect(), settings.devices.as_ref().or(Some(&Selection::All)))?;
     source(
@@ -105,10 +105,17 @@ impl Sensor for Vec<Files> {
                 counter: files.energy.as_deref().map(number).transpose()?.map(Joules::from_raw),
                 wraps_at: files.wraps_at,
                 watts: files.power.as_deref().map(number).transpose()?.map(|microwatts| microwatts as f64 / 1e6),
+                limit_watts: gauge(&files.limit, 1e6),
+                celsius: gauge(&files.temperature, 1e3),
             })
         });
         channels.collect()
     }
+}
+
+/// A figure that no bill depends on, so that failing to read it is no fault.
+fn gauge(path: &Option<PathBuf>, per_unit: f64) -> Option<f64> {
+    Some(number(path.as_ref()?).ok()? as f64 / per_unit)
 }
 
 fn entries(settings: &EnergySettings, class: &str) -> Vec<PathBuf> {

@@ -3,6 +3,8 @@
 mod names;
 mod open;
 mod overhead;
+mod readings;
+mod running;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,11 +16,17 @@ use tokio_util::task::TaskTracker;
 
 use self::names::Names;
 pub use self::open::{Admission, Open};
-use self::overhead::SensorState;
+use self::overhead::Minute;
+use self::readings::SensorState;
+use self::running::Drafts;
+use crate::entry::Entry;
 use crate::ledger::{Ledger, State};
 use crate::meter::{Assumptions, Learned, Meter};
 use crate::pricing::Rates;
 use crate::receipt::StatedRates;
+
+const POSTING_SECONDS: u64 = 5;
+const SAVING_SECONDS: u64 = 60;
 
 /// What is being metered, and at what rates.
 pub struct Setup {
@@ -29,6 +37,8 @@ pub struct Setup {
     pub devices: String,
     pub reading_interval: Duration,
     pub assumptions: Assumptions,
+    /// Is shown each receipt, and each addition to an overhead account.
+    pub observer: Box<dyn Fn(&Entry) + Send + Sync>,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -42,6 +52,9 @@ pub struct Books {
     stated_rates: Arc<StatedRates>,
     pub epoch: Instant,
     pub ledger: Ledger,
+    /// These two are locked before the meter, never after.
+    drafts: Mutex<Drafts>,
+    minute: Mutex<Minute>,
     meter: Mutex<Meter>,
     names: Mutex<Names>,
     sensor: Mutex<SensorState>,
@@ -60,6 +73,8 @@ impl Books {
             epoch: Instant::now(),
             ledger,
             meter: Mutex::new(Meter::new(setup.assumptions, learned)),
+            drafts: Mutex::default(),
+            minute: Mutex::default(),
             names: Mutex::default(),
             sensor: Mutex::default(),
             in_flight: TaskTracker::new(),
@@ -85,6 +100,32 @@ impl Books {
     pub async fn settled(&self) {
         self.in_flight.close();
         self.in_flight.wait().await;
+    }
+
+    /// Runs for as long as the process serves.
+    pub async fn keep(self: Arc<Self>) {
+        let mut ticks = tokio::time::interval(Duration::from_secs(1));
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
+        for second in 1u64.. {
+            ticks.tick().await;
+            self.meter.lock().advance(self.epoch.elapsed());
+            self.checkpoint_requests();
+            if second % POSTING_SECONDS == 0 {
+                self.post_overhead();
+            }
+            if second % SAVING_SECONDS == 0 {
+                self.save_weights();
+            }
+        }
+    }
+
+    /// Posts all that is left. Every request must be settled, and the sensor stopped, which outlasts their last slice.
+    pub fn close(&self) {
+        let now = self.epoch.elapsed();
+        self.meter.lock().skip(now, now);
+        self.post_overhead();
+        self.enter_postings(&mut self.minute.lock());
+        self.save_weights();
     }
 
     fn save_weights(&self) {

@@ -3,18 +3,18 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use uuid::Uuid;
 
 use super::Books;
+use super::running::Draft;
+use crate::entry::Entry;
 use crate::ledger::Commit;
 use crate::meter::{Ending, Plan, Prompt, Ticket, Timings};
 use crate::receipt::{Outcome, Receipt, SpanDetails, Tokens};
 use crate::tenant::Caller;
-use crate::units::Seconds;
 use crate::wire::{Call, Counts, Tally, Task};
 
 pub struct Admission {
@@ -32,42 +32,73 @@ pub struct Open {
     /// The server refused the request or never got it, so it did no work for it.
     pub is_void: bool,
     books: Arc<Books>,
-    admission: Admission,
+    upstream: Arc<str>,
     /// None once it is settled.
     ticket: Option<Ticket>,
-    started: (Timestamp, Duration),
-    first_token: Option<(Duration, Prompt)>,
+    /// Of its first checkpoint, until that has been waited for.
+    announcement: Option<Commit>,
+    /// Known from its first token on.
+    prompt: Option<Prompt>,
     progress: u64,
     _in_flight: TaskTrackerToken,
 }
 
 impl Books {
     pub fn admit(self: &Arc<Self>, admission: Admission, call: Call) -> Box<Open> {
+        let Admission { upstream, caller, trace_id, span } = admission;
+        let (started_at, started) = (Timestamp::now(), self.epoch.elapsed());
         let mut open = Box::new(Open {
             id: Uuid::now_v7(),
             tally: Tally::new(call),
             http_status: None,
             is_void: false,
             books: Arc::clone(self),
-            admission,
+            upstream,
             ticket: None,
-            started: (Timestamp::now(), self.epoch.elapsed()),
-            first_token: None,
+            announcement: None,
+            prompt: None,
             progress: 0,
             _in_flight: self.in_flight.token(),
         });
         let ((engine, prompt), call) = (open.identify(), &open.tally.call);
-        let mut caller = DefaultHasher::new();
-        (&open.admission.caller.tenant, &engine).hash(&mut caller);
+        let mut habit = DefaultHasher::new();
+        (&caller.tenant, &engine).hash(&mut habit);
         let plan = Plan {
-            caller: caller.finish(),
+            caller: habit.finish(),
             prompt_tokens: prompt.tokens,
             streamed: call.streamed && call.endpoint.task == Task::Generate,
             generates: call.endpoint.task != Task::OnePass,
             choices: call.choices(),
             max_output_tokens: call.max_output_tokens,
         };
-        open.ticket = Some(self.meter.lock().admit(open.started.1, &engine, plan));
+        let receipt = Arc::new(Receipt {
+            id: open.id,
+            instance: self.setup.instance.clone(),
+            upstream: open.upstream.to_string(),
+            tenant: caller.tenant,
+            tags: caller.tags,
+            trace_id,
+            model: open.model(),
+            operation: call.endpoint.operation.to_owned(),
+            outcome: Outcome::Interrupted,
+            started_at,
+            ended_at: started_at,
+            energy_source: "estimate".to_owned(),
+            rates: Arc::clone(&self.stated_rates),
+            span: SpanDetails {
+                requested_model: call.model.clone(),
+                streamed: call.streamed,
+                max_tokens: call.max_output_tokens,
+                ..span
+            },
+            ..Receipt::default()
+        });
+        // A stream's id leaves with its head. Written now, it is committed by the time that the server answers.
+        open.announcement = call.streamed.then(|| self.ledger.checkpoint(vec![Entry::Receipt(Arc::clone(&receipt))]));
+        let ticket = self.meter.lock().admit(started, &engine, plan);
+        let draft = Draft { receipt, started, has_tokens: call.endpoint.task != Task::Other };
+        self.drafts.lock().insert(ticket.key(), draft);
+        open.ticket = Some(ticket);
         open
     }
 }
@@ -82,14 +113,32 @@ impl Open {
             return;
         };
         let now = self.books.epoch.elapsed();
-        let (_, prompt) = self.first_token.unwrap_or_else(|| {
-            let (engine, prompt) = self.identify();
+        let prompt = self.prompt.unwrap_or_else(|| {
+            let ((engine, prompt), model) = (self.identify(), self.model());
             self.books.meter.lock().identify(ticket, &engine);
-            (now, prompt)
+            self.edit_draft(|draft| {
+                draft.edit().time_to_first_token = Some(draft.since_start(now));
+                draft.edit().model = model;
+            });
+            prompt
         });
         self.books.meter.lock().progress(now, ticket, tokens, prompt);
-        self.first_token.get_or_insert((now, prompt));
+        self.prompt = Some(prompt);
         self.progress += tokens;
+    }
+
+    /// The id must not reach the client before this commit is done, or a crash could leave it without a receipt.
+    pub fn announce(&mut self, http_status: u16) -> Option<Commit> {
+        self.http_status = Some(http_status);
+        let announced = self.announcement.take();
+        self.edit_draft(|draft| {
+            draft.edit().http_status = Some(http_status);
+            announced.unwrap_or_else(|| self.books.ledger.checkpoint(vec![Entry::Receipt(Arc::clone(&draft.receipt))]))
+        })
+    }
+
+    fn edit_draft<T>(&self, edit: impl FnOnce(&mut Draft) -> T) -> Option<T> {
+        self.books.drafts.lock().get_mut(&self.ticket.as_ref()?.key()).map(edit)
     }
 
     /// The receipt must not reach the client before its commit is done.
@@ -99,7 +148,7 @@ impl Open {
 
     /// The meter's name for what serves the request, and the best count of its prompt.
     fn identify(&self) -> (String, Prompt) {
-        let (call, upstream) = (&self.tally.call, &self.admission.upstream);
+        let (call, upstream) = (&self.tally.call, &self.upstream);
         let mut names = self.books.names.lock();
         let served = names.of(upstream);
         if let Some(reported) = &self.tally.model {
@@ -118,22 +167,26 @@ impl Open {
         (engine, Prompt { tokens, cached })
     }
 
-    /// The model's name for the receipt, and the tokens.
-    fn count(&self) -> (Option<String>, Counts) {
+    /// The model's name for the receipt.
+    fn model(&self) -> Option<String> {
         let (mut names, requested) = (self.books.names.lock(), self.tally.call.model.as_deref());
-        let served = names.of(&self.admission.upstream);
-        let name = served.reported_for(requested).map(String::as_str).or(requested).map(str::to_owned);
-        let expected = served.expected(requested).cloned();
-        (name, if self.is_void { Counts::default() } else { served.estimator(expected.as_deref()).count(&self.tally) })
+        names.of(&self.upstream).reported_for(requested).map(String::as_str).or(requested).map(str::to_owned)
+    }
+
+    fn count(&self) -> Counts {
+        let mut names = self.books.names.lock();
+        let served = names.of(&self.upstream);
+        let expected = served.expected(self.tally.call.model.as_deref()).cloned();
+        if self.is_void { Counts::default() } else { served.estimator(expected.as_deref()).count(&self.tally) }
     }
 
     fn issue(&mut self, outcome: Outcome) -> Option<(Arc<Receipt>, Commit)> {
         let (ticket, books, tally) = (self.ticket.take()?, &self.books, &self.tally);
-        let ((engine, _), (model, counts)) = (self.identify(), self.count());
+        let ((engine, _), counts) = (self.identify(), self.count());
         let ending = match counts.input.zip(counts.output) {
             _ if self.is_void => Ending::Void,
             // A prompt that was cut short cannot be charged whole.
-            _ if outcome != Outcome::Completed && !counts.exact && self.first_token.is_none() => Ending::Uncounted,
+            _ if outcome != Outcome::Completed && !counts.exact && self.prompt.is_none() => Ending::Uncounted,
             Some((tokens, output_tokens)) if tally.call.endpoint.task != Task::Other => Ending::Counted {
                 prompt: Prompt { tokens, cached: counts.cached },
                 output_tokens,
@@ -141,55 +194,31 @@ impl Open {
             },
             _ => Ending::Uncounted,
         };
-        let now = books.epoch.elapsed();
+        let (now, key) = (books.epoch.elapsed(), ticket.key());
         let share = {
             let mut meter = books.meter.lock();
             meter.identify(&ticket, &engine);
             meter.finish(now, ticket, ending)
         };
 
-        let since_start = |moment: Duration| Seconds::from_f64(moment.saturating_sub(self.started.1).as_secs_f64());
-        let is_estimate = share.measured_fraction == 0.0 && !books.sensor_health().is_up;
-        let receipt = Arc::new(Receipt {
-            id: self.id,
-            sequence: None,
-            instance: books.setup.instance.clone(),
-            upstream: self.admission.upstream.to_string(),
-            tenant: std::mem::take(&mut self.admission.caller.tenant),
-            tags: std::mem::take(&mut self.admission.caller.tags),
-            trace_id: self.admission.trace_id,
-            model,
-            operation: tally.call.endpoint.operation.to_owned(),
-            http_status: self.http_status,
-            outcome,
-            started_at: self.started.0,
-            ended_at: Timestamp::now().max(self.started.0),
-            duration: since_start(now),
-            time_to_first_token: self.first_token.map(|(at, _)| since_start(at)),
-            tokens: Tokens {
-                input: counts.input,
-                cached: counts.cached,
-                // Where no text was seen, the time that the request ran is all there is to go by.
-                output: counts.input.map(|_| counts.output.unwrap_or(share.output_tokens)),
-                reasoning: counts.reasoning,
-                from_server: counts.exact,
-            },
-            usage: share.usage,
-            energy_source: if is_estimate { "estimate" } else { books.setup.energy_source }.to_owned(),
-            energy_measured_fraction: (share.measured_fraction * 1e3).round() / 1e3,
-            price: books.setup.rates.price(share.usage),
-            charge: None,
-            rates: Arc::clone(&books.stated_rates),
-            span: SpanDetails {
-                requested_model: tally.call.model.clone(),
-                streamed: tally.call.streamed,
-                max_tokens: tally.call.max_output_tokens,
-                response_id: tally.response_id.clone(),
-                finish_reason: tally.finish_reason.clone(),
-                ..std::mem::take(&mut self.admission.span)
-            },
-        });
-        Some((Arc::clone(&receipt), books.ledger.record(receipt)))
+        let mut draft = books.drafts.lock().remove(&key)?;
+        books.charge(&mut draft, now, share);
+        let receipt = draft.edit();
+        (receipt.model, receipt.http_status, receipt.outcome) = (self.model(), self.http_status, outcome);
+        (receipt.span.response_id, receipt.span.finish_reason) =
+            (tally.response_id.clone(), tally.finish_reason.clone());
+        receipt.tokens = Tokens {
+            input: counts.input,
+            cached: counts.cached,
+            // Where no text was seen, the time that the request ran is all there is to go by.
+            output: counts.input.map(|_| counts.output.unwrap_or(share.output_tokens)),
+            reasoning: counts.reasoning,
+            from_server: counts.exact,
+        };
+        let entry = Entry::Receipt(Arc::clone(&draft.receipt));
+        let commit = books.ledger.enter(entry.clone());
+        (books.setup.observer)(&entry);
+        Some((draft.receipt, commit))
     }
 }
 

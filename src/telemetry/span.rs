@@ -1,4 +1,4 @@
-//! A receipt as a span, with the GenAI conventions' attributes beside its own.
+//! An entry as a span. A receipt's has the GenAI conventions' attributes beside its own.
 
 use std::time::SystemTime;
 
@@ -6,50 +6,63 @@ use opentelemetry::trace::{SpanContext, SpanId, SpanKind, Status, TraceFlags, Tr
 use opentelemetry::{Array, InstrumentationScope, KeyValue, Value};
 use opentelemetry_sdk::trace::{SpanData, SpanEvents, SpanLinks};
 
+use crate::entry::Entry;
 use crate::receipt::{Field, Outcome, Receipt};
 
-pub fn span(receipt: &Receipt) -> SpanData {
-    let details = &receipt.span;
-    let state = details.trace_state.as_deref().and_then(|state| state.parse::<TraceState>().ok()).unwrap_or_default();
-    let error = error_type(receipt);
-    let own = receipt
+/// The same every time for the same entry.
+pub fn span(entry: &Entry) -> SpanData {
+    let common = entry.common();
+    let own = entry
         .fields()
         .into_iter()
         .filter_map(|(name, field)| Some(KeyValue::new(format!("submeter.{name}"), value(field?))));
-    let conventional = conventions(receipt, error.as_deref())
-        .into_iter()
-        .filter_map(|(name, value)| Some(KeyValue::new(name, value?)));
-    SpanData {
-        // Sampled whatever the caller's flag: a bill cannot be.
-        span_context: SpanContext::new(
-            TraceId::from(receipt.trace_id),
-            SpanId::from(details.span_id),
-            TraceFlags::SAMPLED,
-            false,
-            state,
-        ),
-        parent_span_id: details.parent_span_id.map_or(SpanId::INVALID, SpanId::from),
-        parent_span_is_remote: details.parent_span_id.is_some(),
-        span_kind: SpanKind::Client,
-        name: match details.requested_model.as_ref().or(receipt.model.as_ref()) {
-            Some(model) => format!("{} {model}", receipt.operation).into(),
-            None => receipt.operation.clone().into(),
-        },
-        start_time: SystemTime::try_from(receipt.started_at).unwrap_or(SystemTime::UNIX_EPOCH),
-        end_time: SystemTime::try_from(receipt.ended_at).unwrap_or(SystemTime::UNIX_EPOCH),
-        attributes: conventional.chain(own).collect(),
+    let mut span = SpanData {
+        span_context: context(common.id.as_u128(), common.id.as_u64_pair().1, TraceState::default()),
+        parent_span_id: SpanId::INVALID,
+        parent_span_is_remote: false,
+        span_kind: SpanKind::Internal,
+        name: "".into(),
+        start_time: SystemTime::try_from(common.started_at).unwrap_or(SystemTime::UNIX_EPOCH),
+        end_time: SystemTime::try_from(common.ended_at).unwrap_or(SystemTime::UNIX_EPOCH),
+        attributes: own.collect(),
         dropped_attributes_count: 0,
         events: SpanEvents::default(),
         links: SpanLinks::default(),
-        status: error.map_or(Status::Unset, Status::error),
+        status: Status::Unset,
         instrumentation_scope: InstrumentationScope::builder("submeter")
             .with_version(env!("CARGO_PKG_VERSION"))
             .build(),
+    };
+    match entry {
+        Entry::Receipt(receipt) => describe_call(&mut span, receipt),
+        Entry::Posting(posting) => span.name = format!("overhead {}", posting.account.name()).into(),
     }
+    span
+}
+
+/// Sampled whatever the caller's flag: a bill cannot be a sample.
+fn context(trace_id: u128, span_id: u64, state: TraceState) -> SpanContext {
+    SpanContext::new(TraceId::from(trace_id), SpanId::from(span_id), TraceFlags::SAMPLED, false, state)
+}
+
+fn describe_call(span: &mut SpanData, receipt: &Receipt) {
+    let (details, error) = (&receipt.span, error_type(receipt));
+    let state = details.trace_state.as_deref().and_then(|state| state.parse().ok()).unwrap_or_default();
+    span.span_context = context(receipt.trace_id, details.span_id, state);
+    span.parent_span_id = details.parent_span_id.map_or(SpanId::INVALID, SpanId::from);
+    span.parent_span_is_remote = details.parent_span_id.is_some();
+    span.span_kind = SpanKind::Client;
+    span.name = match details.requested_model.as_ref().or(receipt.model.as_ref()) {
+        Some(model) => format!("{} {model}", receipt.operation).into(),
+        None => receipt.operation.clone().into(),
+    };
+    let conventional = conventions(receipt, error.as_deref()).into_iter();
+    span.attributes.extend(conventional.filter_map(|(name, value)| Some(KeyValue::new(name, value?))));
+    span.status = error.map_or(Status::Unset, Status::error);
 }
 
 /// A client that leaves is no error of the call.
-fn error_type(receipt: &Receipt) -> Option<String> {
+pub fn error_type(receipt: &Receipt) -> Option<String> {
     match (receipt.outcome, receipt.http_status) {
         (Outcome::Completed | Outcome::Cancelled, _) => None,
         (_, Some(status)) if status >= 400 => Some(status.to_string()),

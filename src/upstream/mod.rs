@@ -18,7 +18,7 @@ use serde::Deserialize;
 
 use self::probe::Knowledge;
 pub use self::probe::Status;
-use crate::http_client::{Connector, TlsError, Url, connector};
+use crate::http_client::{Connector, TlsError, Trust, Url, connector};
 use crate::setting::Address;
 use crate::wire::ServerKind;
 
@@ -83,7 +83,7 @@ impl Upstream {
             url: settings.url.clone(),
             configured_kind: settings.kind,
             authorization: authorization.transpose()?,
-            client: client.build(connector(settings.url.is_tls())?),
+            client: client.build(connector(Trust::for_url(&settings.url))?),
             knowledge: Knowledge::default(),
             accepts_asking: AtomicBool::new(false),
             rejects_asking: AtomicBool::new(false),

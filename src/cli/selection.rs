@@ -1,0 +1,47 @@
+//! Which ledgers a command reads, and over what period.
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+use super::CliError;
+use crate::config::Config;
+use crate::ledger::{Period, Reader, State};
+use crate::report::{Moment, Scope};
+
+#[derive(clap::Args)]
+pub struct Selection {
+    /// From this time on: 2026-03, 2026-03-15, "2026-03-15 08:00", or 7d for a week ago
+    #[arg(long, value_name = "TIME")]
+    since: Option<Moment>,
+    /// Up to, and without, this time
+    #[arg(long, value_name = "TIME")]
+    until: Option<Moment>,
+    /// The settings file
+    #[arg(long, value_name = "FILE", env = "SUBMETER_CONFIG")]
+    config: Option<PathBuf>,
+    /// The ledger's folder; give several to merge them [default: ~/.local/share/submeter]
+    #[arg(long, value_name = "DIR", env = "SUBMETER_DATA_DIR", num_args = 1..)]
+    data_dir: Vec<PathBuf>,
+}
+
+impl Selection {
+    /// The time zone and the latency target are the settings', or else those that the first ledger was last served with.
+    pub fn open(self) -> Result<Scope, CliError> {
+        let config = Config::load(self.config.as_deref())?;
+        let readers =
+            Reader::open_all(&if self.data_dir.is_empty() { vec![config.data_dir()?] } else { self.data_dir })?;
+        let served = |state| readers.first().map_or(Ok(None), |reader| reader.state(state));
+        let zone = served(State::TimeZone)?.and_then(|name| TimeZone::get(&name).ok());
+        let zone = config.time_zone.or(zone).unwrap_or(TimeZone::UTC);
+        let target = served(State::LatencyTarget)?.and_then(|json| serde_json::from_str(&json).ok());
+        let target = target.filter(|_| !config.latency.is_set()).unwrap_or(config.latency);
+        let [since, until] =
+            [self.since, self.until].map(|moment| moment.map(|moment| moment.resolve(&zone, Timestamp::now())));
+        match since.zip(until) {
+            Some((since, until)) if since > until => Err(CliError::EmptyPeriod(since, until)),
+            _ => Ok(Scope { readers, period: Period { since, until }, zone, target }),
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Takes a folder for serving, and makes good what the last run left unfinished.
+
+use std::fs::{self, File, TryLockError};
+use std::path::Path;
+
+use rusqlite::Connection;
+use uuid::Uuid;
+
+use super::rows::{read_state, write_state};
+use super::{LedgerError, LedgerSettings, State, file_in, schema};
+
+/// More entries than a power cut can take from the end of the ledger.
+const SEQUENCE_GAP: i64 = 1_000_000;
+
+/// The lock goes with the file, so a crash leaves none behind.
+pub fn lock(folder: &Path) -> Result<File, LedgerError> {
+    let unusable = |error| LedgerError::Folder(folder.to_owned(), error);
+    fs::create_dir_all(folder).map_err(unusable)?;
+    let lock = File::create(folder.join("serve.lock")).map_err(unusable)?;
+    lock.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => LedgerError::InUse(folder.to_owned()),
+        TryLockError::Error(error) => unusable(error),
+    })?;
+    Ok(lock)
+}
+
+pub fn connect(folder: &Path, settings: LedgerSettings) -> Result<Connection, LedgerError> {
+    // A connection that can write would move a newer ledger's log into it on closing.
+    if let Err(newer @ LedgerError::Newer { .. }) = super::Reader::open(folder) {
+        return Err(newer);
+    }
+    let mut connection = Connection::open(file_in(folder))?;
+    connection.set_prepared_statement_cache_capacity(32);
+    connection
+        .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216")?;
+    schema::migrate(&mut connection)?;
+    recover(&mut connection, &fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default())?;
+    connection.pragma_update(None, "synchronous", settings.sync.to_string())?;
+    Ok(connection)
+}
+
+pub(super) fn recover(connection: &mut Connection, boot: &str) -> rusqlite::Result<()> {
+    let transaction = connection.transaction()?;
+    if read_state(&transaction, State::Identity)?.is_none() {
+        write_state(&transaction, State::Identity, &Uuid::now_v7().to_string())?;
+    }
+    // An export may have seen entries that a power cut then took. If their numbers were reused, it would skip the new ones.
+    if read_state(&transaction, State::Boot)?.is_some_and(|last| last != boot) {
+        transaction.execute("UPDATE sqlite_sequence SET seq = seq + ?", [SEQUENCE_GAP])?;
+    }
+    write_state(&transaction, State::Boot, boot)?;
+    let interrupted: i64 = transaction.query_row("SELECT count(outcome) FROM open", (), |row| row.get(0))?;
+    transaction
+        .execute_batch("INSERT OR IGNORE INTO entries SELECT * FROM open ORDER BY ended_at; DELETE FROM open")?;
+    if interrupted > 0 {
+        tracing::warn!("the last run was cut off: {interrupted} requests now have interrupted receipts");
+    }
+    transaction.commit()
+}

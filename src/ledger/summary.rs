@@ -1,0 +1,117 @@
+//! Sums of like entries. Reports read these instead of the entries, and they outlast retention.
+//!
+//! They are stored with postcard, which goes by position: a change to any type here is a new format version.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::AddAssign;
+
+use serde::{Deserialize, Serialize};
+
+use crate::entry::{Account, Entry};
+use crate::receipt::{Outcome, Price, Tags, Timing};
+use crate::units::{Money, Seconds, Usage};
+
+/// In microseconds. Every time zone's hours begin on a multiple of it.
+pub const QUARTER: i64 = 900_000_000;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Payer {
+    Overhead(Account),
+    Request { tenant: String, model: Option<String>, upstream: String, operation: String, outcome: Outcome, tags: Tags },
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Amounts {
+    pub requests: u64,
+    /// Requests whose tokens, or whose energy, are an estimate.
+    pub estimated_tokens: u64,
+    pub estimated_energy: u64,
+    pub input_tokens: u64,
+    pub cached_tokens: u64,
+    pub output_tokens: u64,
+    pub reasoning_tokens: u64,
+    pub usage: Usage,
+    pub unmeasured: Seconds,
+    pub price: Price,
+    /// None if no rate card priced any of them.
+    pub charge: Option<Money>,
+}
+
+impl AddAssign for Amounts {
+    fn add_assign(&mut self, other: Self) {
+        self.requests += other.requests;
+        self.estimated_tokens += other.estimated_tokens;
+        self.estimated_energy += other.estimated_energy;
+        // A server can claim any count.
+        self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
+        self.cached_tokens = self.cached_tokens.saturating_add(other.cached_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
+        self.reasoning_tokens = self.reasoning_tokens.saturating_add(other.reasoning_tokens);
+        self.usage += other.usage;
+        self.unmeasured += other.unmeasured;
+        self.price += other.price;
+        self.charge = self.charge.into_iter().chain(other.charge).reduce(|sum, more| sum + more);
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Summary {
+    pub payer: Payer,
+    pub currency: String,
+    pub amounts: Amounts,
+    /// One for each completed request, since the latency target may change.
+    pub timings: Vec<Timing>,
+}
+
+pub fn quarter_of(microseconds: i64) -> i64 {
+    microseconds - microseconds.rem_euclid(QUARTER)
+}
+
+/// By the start of the quarter hour in which they ended.
+pub fn summarise(entries: &[Entry]) -> BTreeMap<i64, Vec<Summary>> {
+    let mut sums: HashMap<_, (Amounts, Vec<Timing>)> = HashMap::new();
+    for entry in entries {
+        let common = entry.common();
+        let key = (quarter_of(common.ended_at.as_microsecond()), payer(entry), &common.rates.currency);
+        let (sum, timings) = sums.entry(key).or_default();
+        *sum += amounts(entry);
+        timings.extend(entry.receipt().and_then(Timing::of));
+    }
+    let mut quarters: BTreeMap<i64, Vec<Summary>> = BTreeMap::new();
+    for ((quarter, payer, currency), (amounts, timings)) in sums {
+        quarters.entry(quarter).or_default().push(Summary { payer, currency: currency.clone(), amounts, timings });
+    }
+    quarters
+}
+
+fn payer(entry: &Entry) -> Payer {
+    match entry {
+        Entry::Posting(posting) => Payer::Overhead(posting.account),
+        Entry::Receipt(receipt) => Payer::Request {
+            tenant: receipt.tenant.clone(),
+            model: receipt.model.clone(),
+            upstream: receipt.upstream.clone(),
+            operation: receipt.operation.clone(),
+            outcome: receipt.outcome,
+            tags: receipt.tags.clone(),
+        },
+    }
+}
+
+fn amounts(entry: &Entry) -> Amounts {
+    let used = Amounts { usage: entry.common().usage, price: entry.common().price, ..Amounts::default() };
+    match entry {
+        Entry::Posting(posting) => Amounts { unmeasured: posting.unmeasured, ..used },
+        Entry::Receipt(receipt) => Amounts {
+            requests: 1,
+            estimated_tokens: (receipt.tokens.source() == Some("estimate")).into(),
+            estimated_energy: (receipt.energy_source == "estimate").into(),
+            input_tokens: receipt.tokens.input.unwrap_or(0),
+            cached_tokens: receipt.tokens.cached.unwrap_or(0),
+            output_tokens: receipt.tokens.output.unwrap_or(0),
+            reasoning_tokens: receipt.tokens.reasoning.unwrap_or(0),
+            charge: receipt.charge,
+            ..used
+        },
+    }
+}

@@ -1,0 +1,35 @@
+//! What the requests in flight have run up so far. Asking changes nothing.
+
+use super::divide::PotRates;
+use super::work::Work;
+use super::{Meter, Prompt, Share};
+
+pub struct Running {
+    /// Of its ticket.
+    pub key: u64,
+    pub prompt: Prompt,
+    pub share: Share,
+}
+
+impl Meter {
+    /// What each would pay if it ended now and no counts came.
+    pub fn running(&self) -> Vec<Running> {
+        let slices = self.timeline.first()..self.timeline.open() + 1;
+        let [known, guessed] = [false, true].map(|for_guess| {
+            let is_needed = self.requests.values().any(|request| request.is_guessed() == for_guess);
+            let rates = self.pot_rates(slices.clone().filter(|_| is_needed), for_guess);
+            rates.map(|(_, rates)| rates).collect::<Vec<PotRates>>()
+        });
+        let running = self.requests.values().map(|request| {
+            let (mut charge, rates) = (request.charge, if request.is_guessed() { &guessed } else { &known });
+            for slice in request.held().filter(|slice| request.work_in(*slice) != Work::default()) {
+                if let Some(rates) = slice.checked_sub(slices.start).and_then(|index| rates.get(index as usize)) {
+                    charge += self.price(request, slice, *rates);
+                }
+            }
+            charge.keep(self.allowed_part(request.arrived, charge.usage));
+            Running { key: request.ticket, prompt: request.prompt, share: request.share(charge) }
+        });
+        running.collect()
+    }
+}

@@ -1,0 +1,50 @@
+//! Each device's power, cap and temperature as last read, for metrics.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::Channel;
+
+#[derive(Clone, Default)]
+pub struct Gauges(Arc<Mutex<Vec<(Duration, Channel)>>>);
+
+impl Gauges {
+    /// A device that has only a counter gets the power between its last two values.
+    pub(super) fn update(&self, at: Duration, channels: &[Channel]) {
+        let mut held = self.0.lock();
+        let updated = channels.iter().map(|now| {
+            let before = held.iter().find(|(_, before)| before.id == now.id && now.watts.is_none());
+            match before.and_then(|(then, before)| Some((*then, before.watts, now.counter? - before.counter?))) {
+                Some((then, watts, gained)) if gained.raw() == 0 => (then, Channel { watts, ..now.clone() }),
+                Some((then, _, gained)) if gained.raw() > 0 && at > then => {
+                    (at, Channel { watts: Some(gained.to_f64() / (at - then).as_secs_f64()), ..now.clone() })
+                }
+                _ => (at, now.clone()),
+            }
+        });
+        *held = updated.collect();
+    }
+
+    pub fn read(&self) -> Vec<Channel> {
+        self.0.lock().iter().map(|(_, channel)| channel.clone()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::units::Joules;
+
+    #[test]
+    fn a_slow_counter_gives_its_mean_power_and_a_reset_gives_none() {
+        let gauges = Gauges::default();
+        let watts = [(0, 100.0), (1, 100.0), (2, 300.0), (3, 300.0), (4, 5.0)].map(|(second, joules)| {
+            let channel = Channel { counter: Some(Joules::from_f64(joules)), ..Channel::default() };
+            gauges.update(Duration::from_secs(second), &[channel]);
+            gauges.read()[0].watts
+        });
+        assert_eq!(watts, [None, None, Some(100.0), Some(100.0), None]);
+    }
+}

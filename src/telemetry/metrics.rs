@@ -1,0 +1,107 @@
+//! One set of instruments, read by Prometheus and pushed over OTLP.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use opentelemetry::metrics::{Meter, MeterProvider};
+use opentelemetry_otlp::MetricExporter;
+use opentelemetry_sdk::error::OTelSdkResult;
+use opentelemetry_sdk::metrics::data::ResourceMetrics;
+use opentelemetry_sdk::metrics::exporter::PushMetricExporter;
+use opentelemetry_sdk::metrics::{SdkMeterProvider, Temporality};
+use prometheus::{Registry, TextEncoder};
+use tokio::runtime::Handle;
+use tokio_util::sync::DropGuard;
+
+use super::destination::resource;
+use super::instruments::Instruments;
+use super::{Destination, TelemetryError, Watched, background, failed, gauges};
+use crate::entry::Entry;
+
+const LAST_PUSH_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+pub struct Metrics {
+    provider: SdkMeterProvider,
+    registry: Registry,
+    meter: Meter,
+}
+
+impl Metrics {
+    pub fn start(to: Option<&Destination>, instance: &str) -> Result<Self, TelemetryError> {
+        let registry = Registry::new();
+        let page = opentelemetry_prometheus::exporter().with_registry(registry.clone()).scope_info_enabled(false);
+        let mut provider =
+            SdkMeterProvider::builder().with_resource(resource(instance)).with_reader(page.build().map_err(failed)?);
+        if let Some(to) = to {
+            provider = provider.with_periodic_exporter(Pusher::new(to)?);
+        }
+        let provider = provider.build();
+        Ok(Self { meter: provider.meter("submeter"), provider, registry })
+    }
+
+    /// Counts each entry that it is shown.
+    pub fn observer(&self) -> Box<dyn Fn(&Entry) + Send + Sync> {
+        let instruments = Instruments::new(&self.meter);
+        Box::new(move |entry| instruments.record(entry))
+    }
+
+    pub fn watch(&self, watched: Watched) {
+        gauges::register(&self.meter, &Arc::new(watched));
+    }
+
+    /// In Prometheus's text format.
+    pub fn page(&self) -> String {
+        TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
+    }
+
+    /// Pushes the final totals, if that is quick.
+    pub async fn stop(self) {
+        let shutdown = tokio::task::spawn_blocking(move || self.provider.shutdown());
+        tokio::time::timeout(LAST_PUSH_TIMEOUT, shutdown).await.ok();
+    }
+}
+
+/// The SDK pushes from a thread without a runtime, which hyper and tonic need.
+struct Pusher {
+    exporter: MetricExporter,
+    runtime: (Handle, DropGuard),
+    is_failing: AtomicBool,
+}
+
+impl Pusher {
+    fn new(to: &Destination) -> Result<Self, TelemetryError> {
+        let (handle, guard) = background("metrics")?;
+        let _inside = handle.enter();
+        let built = match to.is_grpc {
+            true => to.over_grpc(MetricExporter::builder().with_tonic()).build(),
+            false => to.over_http(MetricExporter::builder().with_http())?.build(),
+        };
+        Ok(Self { exporter: built.map_err(failed)?, runtime: (handle.clone(), guard), is_failing: false.into() })
+    }
+}
+
+impl PushMetricExporter for Pusher {
+    async fn export(&self, metrics: &ResourceMetrics) -> OTelSdkResult {
+        let result = self.runtime.0.block_on(self.exporter.export(metrics));
+        if let (Err(error), false) = (&result, self.is_failing.swap(result.is_err(), Ordering::Relaxed)) {
+            tracing::warn!(
+                "the collector takes no metrics; if it is not meant to, set OTEL_METRICS_EXPORTER=none: {error}"
+            );
+        }
+        result
+    }
+
+    fn force_flush(&self) -> OTelSdkResult {
+        self.exporter.force_flush()
+    }
+
+    fn shutdown_with_timeout(&self, timeout: Duration) -> OTelSdkResult {
+        self.exporter.shutdown_with_timeout(timeout)
+    }
+
+    fn temporality(&self) -> Temporality {
+        self.exporter.temporality()
+    }
+}
