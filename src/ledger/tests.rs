@@ -1,1 +1,206 @@
+use std::sync::Arc;
 
+use jiff::{SignedDuration, Timestamp};
+use rusqlite::Connection;
+use serde_json::value::RawValue;
+use tempfile::TempDir;
+use uuid::Uuid;
+
+use super::*;
+use crate::entry::{Account, Entry, Posting};
+use crate::receipt::{Outcome, Price, Receipt, StatedRates, Tokens};
+use crate::setting::Span;
+use crate::units::{Grams, Joules, Money, Seconds, Usage};
+
+pub fn at(time: &str) -> Timestamp {
+    time.parse().unwrap()
+}
+
+pub fn rates(currency: &str) -> Arc<StatedRates> {
+    Arc::new(StatedRates { currency: currency.to_owned(), json: RawValue::from_string("{}".to_owned()).unwrap() })
+}
+
+/// Ten output tokens in a second, for 100 J and a cent.
+pub fn receipt(tenant: &str, ended_at: Timestamp) -> Receipt {
+    Receipt {
+        id: Uuid::now_v7(),
+        tenant: tenant.to_owned(),
+        outcome: Outcome::Completed,
+        started_at: ended_at,
+        ended_at,
+        duration: Seconds::from_f64(1.0),
+        time_to_first_token: Some(Seconds::from_f64(0.1)),
+        tokens: Tokens { input: Some(20), output: Some(10), from_server: true, ..Tokens::default() },
+        usage: Usage { joules: Joules::from_f64(100.0), seconds: Seconds::from_f64(1.0) },
+        price: Price { hardware: Money::from_f64(0.01), carbon: Grams::from_f64(0.5), ..Price::default() },
+        rates: rates("EUR"),
+        ..Receipt::default()
+    }
+}
+
+pub fn idle(seconds: f64, ended_at: Timestamp) -> Entry {
+    Entry::Posting(Arc::new(Posting {
+        id: Uuid::now_v7(),
+        sequence: None,
+        instance: String::new(),
+        account: Account::Idle,
+        started_at: ended_at,
+        ended_at,
+        usage: Usage { joules: Joules::from_f64(seconds * 50.0), seconds: Seconds::from_f64(seconds) },
+        energy_source: "nvml".to_owned(),
+        unmeasured: Seconds::default(),
+        price: Price::default(),
+        rates: rates("EUR"),
+    }))
+}
+
+pub fn entry(receipt: Receipt) -> Entry {
+    Entry::Receipt(Arc::new(receipt))
+}
+
+fn block_on<T>(future: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
+}
+
+fn open(folder: &TempDir) -> Ledger {
+    Ledger::open(folder.path(), LedgerSettings::default(), false).unwrap()
+}
+
+/// A closed ledger, so all of it is summarised.
+pub fn ledger_of(entries: impl IntoIterator<Item = Entry>) -> TempDir {
+    let folder = TempDir::new().unwrap();
+    let ledger = open(&folder);
+    entries.into_iter().for_each(|entry| drop(ledger.enter(entry)));
+    assert_eq!(block_on(ledger.close()), 0);
+    folder
+}
+
+fn all(folder: &TempDir) -> Vec<Entry> {
+    Reader::open(folder.path()).unwrap().page(0, u32::MAX).unwrap()
+}
+
+fn total(folder: &TempDir, period: Period) -> Amounts {
+    let (reader, mut total) = (Reader::open(folder.path()).unwrap(), Amounts::default());
+    reader.summaries(period, |_, summaries| summaries.iter().for_each(|summary| total += summary.amounts)).unwrap();
+    total
+}
+
+#[test]
+fn an_odd_entry_is_set_aside_and_fails_no_other() {
+    let [first, last] = ["a", "b"].map(|tenant| receipt(tenant, Timestamp::now()));
+    let tokens = Tokens { input: Some(u64::MAX), ..Tokens::default() };
+    let extreme = Receipt { tokens, energy_measured_fraction: f64::NAN, ..receipt("nul\0", Timestamp::now()) };
+    let same_id = Receipt { tenant: "twin".to_owned(), ..first.clone() };
+    let folder = ledger_of([first, same_id, extreme, last].map(entry));
+
+    let tenants: Vec<_> = all(&folder).iter().map(|entry| entry.receipt().unwrap().tenant.clone()).collect();
+    assert_eq!(tenants, ["a", "nul\0", "b"]);
+    let connection = Connection::open(file_in(folder.path())).unwrap();
+    assert!(connection.query_row("SELECT json FROM odd", (), |row| row.get::<_, String>(0)).unwrap().contains("twin"));
+}
+
+#[test]
+fn the_last_checkpoint_of_what_was_never_entered_is_entered_at_the_next_start() {
+    let folder = TempDir::new().unwrap();
+    let [ends, is_cut] = ["ends", "cut"].map(|tenant| receipt(tenant, Timestamp::now()));
+    let ledger = open(&folder);
+    block_on(ledger.checkpoint(vec![entry(ends.clone()), entry(is_cut.clone()), idle(2.0, Timestamp::now())]).wait());
+    ledger.checkpoint(vec![entry(Receipt { duration: Seconds::from_f64(7.0), ..is_cut })]);
+    ledger.enter(entry(ends));
+    block_on(ledger.close());
+    assert_eq!(all(&folder).len(), 1);
+    assert_eq!(total(&folder, Period::default()).usage.seconds.to_f64(), 3.0, "one receipt, and the idle time so far");
+
+    for _ in 0..2 {
+        block_on(open(&folder).close());
+        let durations: Vec<_> = all(&folder).iter().map(|entry| Some(entry.receipt()?.duration.to_f64())).collect();
+        assert_eq!(durations, [Some(1.0), Some(7.0), None]);
+    }
+}
+
+#[test]
+fn no_sequence_number_that_a_power_cut_took_is_used_again() {
+    let folder = ledger_of((0..5).map(|_| entry(receipt("a", Timestamp::now()))));
+    let mut connection = Connection::open(file_in(folder.path())).unwrap();
+    connection.execute_batch("DELETE FROM entries WHERE sequence > 2; UPDATE sqlite_sequence SET seq = 2").unwrap();
+    start::recover(&mut connection, "another boot").unwrap();
+    rows::enter(&connection, &entry(receipt("b", Timestamp::now()))).unwrap();
+    assert_eq!(Reader::open(folder.path()).unwrap().page(5, 10).unwrap().len(), 1);
+}
+
+#[test]
+fn summaries_and_exports_of_any_period_agree_with_the_entries() {
+    let (mut random, start) = (fastrand::Rng::with_seed(1), at("2026-03-01T00:00:00Z"));
+    let moment = |second: i64| start + SignedDuration::from_secs(second);
+    // Mostly in order of ending, as when overhead comes late or the clock is set back.
+    let mut entries = (0..5000).map(|n| {
+        let ended_at = moment(n * 4 - if random.u8(..20) == 0 { random.i64(0..3000) } else { 0 });
+        if n % 7 == 0 { idle(3.0, ended_at) } else { entry(receipt(["a", "b", "c"][n as usize % 3], ended_at)) }
+    });
+    let folder = ledger_of(entries.by_ref().take(4500));
+    let connection = Connection::open(file_in(folder.path())).unwrap();
+    entries.for_each(|unsummarised| rows::enter(&connection, &unsummarised).unwrap());
+
+    let (everything, reader) = (all(&folder), Reader::open(folder.path()).unwrap());
+    for _ in 0..60 {
+        let step = [1, 900][random.usize(..2)];
+        let since = random.i64(-3000..20_000) / step * step;
+        let times = moment(since)..moment(since + random.i64(0..9000) / step * step);
+        let (period, after) = (Period { since: Some(times.start), until: Some(times.end) }, random.u64(..3000));
+        let within = everything.iter().map(Entry::common).filter(|entry| times.contains(&entry.ended_at));
+        assert_eq!(total(&folder, period).usage.joules, within.clone().map(|entry| entry.usage.joules).sum());
+
+        let mut exported = Vec::new();
+        let export = |entry: Entry| {
+            exported.push(entry.common().sequence);
+            Ok::<_, LedgerError>(())
+        };
+        reader.entries(period, (after, u64::MAX), export).unwrap();
+        let expected: Vec<_> = within.map(|entry| entry.sequence).filter(|sequence| *sequence > Some(after)).collect();
+        assert_eq!(exported, expected);
+    }
+}
+
+#[test]
+fn retention_deletes_only_what_is_old_and_has_gone_to_every_export_and_keeps_totals() {
+    let old = |n: i64| entry(receipt("a", at("2020-01-01T00:00:00Z") + SignedDuration::from_secs(n)));
+    let folder = ledger_of([]);
+    // Each run ends a block.
+    for run in 0..3 {
+        let ledger = open(&folder);
+        (0..10).for_each(|n| drop(ledger.enter(old(run * 10 + n))));
+        ledger.enter(entry(receipt("new", Timestamp::now())));
+        block_on(ledger.close());
+    }
+    let before = total(&folder, Period::default());
+    let left_after_upkeep = |sends_spans| {
+        let settings =
+            LedgerSettings { retention: Some(Span(std::time::Duration::from_secs(86_400))), ..Default::default() };
+        let mut writer = writer::Writer::open(folder.path(), settings, sends_spans).unwrap();
+        while writer.keep_up().is_zero() {}
+        assert_eq!(total(&folder, Period::default()), before);
+        all(&folder).len()
+    };
+    let cursor = |name: &str| Cursor::named(folder.path(), &name.parse().unwrap());
+
+    assert_eq!(left_after_upkeep(false), 33, "nothing exports it");
+    cursor("finance").write(33).unwrap();
+    assert_eq!(left_after_upkeep(true), 33, "no span has been sent");
+    cursor("slow").write(21).unwrap();
+    assert_eq!(left_after_upkeep(false), 23, "the slower export is within the second block");
+
+    let ledger = open(&folder);
+    ledger.keep(State::SpanCursor, "33".to_owned());
+    ledger.mark_unsent(25, true);
+    block_on(ledger.close());
+    cursor("slow").write(33).unwrap();
+    assert_eq!(left_after_upkeep(true), 4, "the new ones, and the one that the collector rejected");
+}
+
+#[test]
+fn a_migration_that_fails_leaves_the_ledger_at_its_version() {
+    let folder = ledger_of([entry(receipt("a", Timestamp::now()))]);
+    let mut connection = Connection::open(file_in(folder.path())).unwrap();
+    assert!(schema::apply(&mut connection, &["", "DELETE FROM entries; not SQL"]).is_err());
+    assert_eq!((schema::version(&connection).unwrap(), all(&folder).len()), (1, 1));
+}

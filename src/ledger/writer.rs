@@ -214,7 +214,7 @@ impl Writer {
     }
 
     /// Does one step of upkeep, and returns how long to wait before the next.
-    fn keep_up(&mut self) -> Duration {
+    pub fn keep_up(&mut self) -> Duration {
         if self.is_failing() {
             return TICK;
         }

@@ -24,8 +24,8 @@ const LATER_TOKENS: [f64; 13] = [0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 
 
 /// The name, unit and meaning of each amount that `amounts` gives.
 const AMOUNTS: [(&str, &str, &str); 4] = [
-    ("time", "s", "Time on the devices"),
-    ("energy", "J", "The devices' energy"),
+    ("time", "s", "Device time"),
+    ("energy", "J", "Device energy"),
     ("carbon", "g", "Carbon dioxide equivalent"),
     ("cost", "", "Cost"),
 ];

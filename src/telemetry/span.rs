@@ -57,7 +57,7 @@ fn describe_call(span: &mut SpanData, receipt: &Receipt) {
         None => receipt.operation.clone().into(),
     };
     let conventional = conventions(receipt, error.as_deref()).into_iter();
-    span.attributes.extend(conventional.filter_map(|(name, value)| Some(KeyValue::new(name, value?))));
+    span.attributes.splice(..0, conventional.filter_map(|(name, value)| Some(KeyValue::new(name, value?))));
     span.status = error.map_or(Status::Unset, Status::error);
 }
 

@@ -33,11 +33,15 @@ def test_spans_have_the_figures_that_the_client_saw(llama_cpp, serve, collector,
         **CHAT, stream=True, extra_headers={"traceparent": f"00-{TRACE_ID}-{PARENT_IDS[1]}-00"}
     ) as stream:
         comment = json.loads(RECEIPT_COMMENT.search(stream.text())[1])
-    wait_for("two spans", lambda: len(collector.spans()) >= 2)
+
+    def calls():
+        return [span for span in collector.spans() if "submeter.tenant" in span]
+
+    wait_for("two spans", lambda: len(calls()) >= 2)
 
     usage = whole.parse().usage
     seen = [header_figures(whole.headers), {field: comment[field] for field in HEADER_FIELDS}]
-    for span, figures, parent_id in zip(collector.spans(), seen, PARENT_IDS, strict=True):
+    for span, figures, parent_id in zip(calls(), seen, PARENT_IDS, strict=True):
         assert (span["Name"], span["Trace ID"], span["Parent ID"]) == ("chat smollm2", TRACE_ID, parent_id)
         assert {field: span[f"submeter.{field}"] for field in HEADER_FIELDS} == figures
         assert span["gen_ai.usage.input_tokens"] == figures["input_tokens"] == usage.prompt_tokens

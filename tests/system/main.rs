@@ -2,10 +2,12 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a helper that cannot go on should fail its test")]
 
 mod commands;
+mod durability;
 mod endings;
 mod evasion;
+mod exports;
 mod receipts;
 mod sensors;
-mod spans;
 mod support;
+mod telemetry;
 mod transport;

@@ -72,6 +72,17 @@ fn several_gpus_need_a_choice_by_uuid_or_index() {
 }
 
 #[test]
+fn each_devices_power_cap_and_temperature_are_metrics() {
+    let server = Server::start("vllm");
+    let submeter = gpus("devices = 'all'", &[("ok", 100), ("ok", 200)]).serve(&server.url());
+    let gauge = |name: &str| submeter.metric(&format!("submeter_device_{name}{{device=\"GPU-b\"}}"));
+    let gauges = eventually("a sample", || {
+        Some([gauge("power_watts")?, gauge("power_limit_watts")?, gauge("temperature_celsius")?])
+    });
+    assert_eq!(gauges, [200.0, 700.0, 61.0]);
+}
+
+#[test]
 fn a_gpu_without_a_counter_has_its_power_integrated() {
     let site = gpus("", &[("no-counter", 150)]);
     assert!(site.run(&["check"]).unwrap().contains("has no energy counter"));

@@ -62,6 +62,33 @@ fn assert_uses(usage: Usage, seconds: f64, watts: f64) {
 }
 
 #[test]
+fn what_a_stream_has_run_up_is_what_it_pays_if_it_ends_then() {
+    let mut meter =
+        Meter::new(Assumptions { busy_watts: 300.0, idle_watts: 60.0, idle_is_fixed: true }, Learned::new());
+    let (at, prompt) = (|milliseconds: u32| at(f64::from(milliseconds) / 1e3), Prompt { tokens: 100, cached: Some(0) });
+    let plan =
+        Plan { caller: 0, prompt_tokens: 100, streamed: true, generates: true, choices: 1, max_output_tokens: None };
+    let tickets = [(); 3].map(|()| meter.admit(at(0), "m", plan));
+    for step in 1..=270 {
+        tickets.iter().for_each(|ticket| meter.progress(at(step * 20), ticket, 1, prompt));
+        if step % 50 == 0 {
+            let reading = Reading { from: at(step * 20 - 1000), until: at(step * 20), joules: Joules::from_f64(400.0) };
+            meter.read(at(step * 20), reading);
+        }
+    }
+    let running = meter.running();
+    for ticket in tickets {
+        let so_far = running.iter().find(|running| running.key == ticket.key()).unwrap().share;
+        let paid = meter.finish(at(5400), ticket, Ending::Uncounted).usage.joules.to_f64();
+        assert!(
+            (so_far.usage.joules.to_f64() - paid).abs() < 0.01 && (paid / 720.0 - 1.0).abs() < 0.02,
+            "{so_far:?} {paid}"
+        );
+        assert_eq!(so_far.output_tokens, 270);
+    }
+}
+
+#[test]
 fn a_lone_request_pays_for_its_whole_run_streamed_or_not() {
     for streamed in [true, false] {
         let mut scene = Scene::new();

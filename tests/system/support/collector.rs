@@ -1,5 +1,6 @@
 //! An OTLP receiver for HTTP and gRPC on one port.
 
+use std::collections::{HashMap, HashSet};
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
@@ -8,6 +9,7 @@ use http::{HeaderMap, Request, Response};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::common::v1::{KeyValue, any_value};
 use parking_lot::Mutex;
@@ -20,11 +22,16 @@ use super::{Site, eventually};
 type Verdict = (u16, u8);
 pub const ACCEPT: Verdict = (200, 0);
 
+type Judge = Box<dyn Fn(&[Value]) -> Verdict + Send>;
+
+#[derive(Default)]
 pub struct Received {
     /// Each as one object of its name, ids and attributes, with its resource's.
-    pub spans: Vec<Value>,
+    spans: Vec<Value>,
     pub headers: HeaderMap,
-    pub judge: fn(&[Value]) -> Verdict,
+    /// Their names.
+    pub metrics: HashSet<String>,
+    judge: Option<Judge>,
 }
 
 pub struct Collector {
@@ -36,8 +43,7 @@ impl Collector {
     pub fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
-        let received =
-            Arc::new(Mutex::new(Received { spans: Vec::new(), headers: HeaderMap::new(), judge: |_| ACCEPT }));
+        let received = Arc::default();
         let collector = Self { address: listener.local_addr().unwrap(), received: Arc::clone(&received) };
         std::thread::spawn(move || {
             super::runtime().block_on(async {
@@ -59,6 +65,20 @@ impl Collector {
             .with("OTEL_BSP_SCHEDULE_DELAY", 50)
     }
 
+    /// How it answers each batch of spans from now on.
+    pub fn judge(&self, judge: impl Fn(&[Value]) -> Verdict + Send + 'static) {
+        self.received.lock().judge = Some(Box::new(judge));
+    }
+
+    /// By their ids. One that came several times must have been the same each time.
+    pub fn spans(&self) -> HashMap<String, Value> {
+        let mut spans = HashMap::new();
+        for span in &self.received.lock().spans {
+            assert_eq!(spans.entry(span["submeter.id"].as_str().unwrap().to_owned()).or_insert(span.clone()), span);
+        }
+        spans
+    }
+
     pub fn wait_for(&self, id: &str) -> Value {
         eventually("a span", || self.received.lock().spans.iter().find(|span| span["submeter.id"] == id).cloned())
     }
@@ -75,8 +95,14 @@ async fn receive(
     let body = body.collect().await?.to_bytes().split_off(frame.len());
 
     let mut received = received.lock();
-    let spans = decode(body);
-    let (status, code) = (received.judge)(&spans);
+    let mut spans = Vec::new();
+    if head.uri.path().contains("metrics") {
+        let scopes = ExportMetricsServiceRequest::decode(body).unwrap().resource_metrics.remove(0).scope_metrics;
+        received.metrics.extend(scopes.into_iter().flat_map(|scope| scope.metrics).map(|metric| metric.name));
+    } else {
+        spans = decode(body);
+    }
+    let (status, code) = received.judge.as_ref().map_or(ACCEPT, |judge| judge(&spans));
     if (status, code) == ACCEPT {
         received.spans.extend(spans);
     }

@@ -46,7 +46,7 @@ impl Message {
     }
 
     /// Reads one more piece of the body, and returns whether that was the last.
-    fn read_piece(&mut self, reader: &mut impl BufRead) -> io::Result<bool> {
+    pub fn read_piece(&mut self, reader: &mut impl BufRead) -> io::Result<bool> {
         let is_chunked = self.header("transfer-encoding").is_some();
         let size = match is_chunked {
             true => usize::from_str_radix(&line(reader)?, 16).unwrap(),

@@ -8,7 +8,7 @@ mod tls;
 
 use std::time::{Duration, Instant};
 
-pub use self::collector::Collector;
+pub use self::collector::{ACCEPT, Collector};
 pub use self::http::{Client, Message, read_head};
 pub use self::product::{Site, Submeter};
 pub use self::server::{Served, Server};
