@@ -41,7 +41,6 @@ const COLUMNS: &[Column] = &[
     ("ConsumedUnit", |_| Some(Text("Seconds"))),
     ("ContractedCost", |charge| Some(Number(charge.billed.decimal()))),
     ("EffectiveCost", |charge| Some(Number(charge.billed.decimal()))),
-    ("InvoiceId", |_| None),
     ("InvoiceIssuerName", |_| Some(Text(SELLER))),
     ("ListCost", |charge| Some(Number(charge.billed.decimal()))),
     ("PricingQuantity", |charge| Some(Number(charge.entry.common().usage.seconds.decimal()))),

@@ -2,7 +2,7 @@
 # Runs submeter between real SDKs and real servers, which it installs itself.
 #
 # Usage: tests/e2e/run.sh BINARY [pytest arguments]
-# Needs micromamba, Python 3.11 and curl. Installs are kept in $COMPONENTS_DIR (default: target/components).
+# Needs apt, micromamba, Python 3.11 and curl. Installs are kept in $COMPONENTS_DIR (default: target/components).
 set -euo pipefail
 
 if [[ ! -f ${1:-} || ! -x $1 ]]; then

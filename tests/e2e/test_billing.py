@@ -16,6 +16,7 @@ from process import free_ports, running, wait_for
 from prompts import CHAT
 
 COMPONENTS = Path(os.environ["COMPONENTS_DIR"])
+PROMETHEUS = COMPONENTS / "prometheus/usr/bin"
 BILL = Path(__file__).parents[2] / "deploy/clickhouse/bill.sql"
 TENANTS = ["acme", "acme", "o'brien \"labs\""]
 
@@ -30,12 +31,12 @@ def test_prometheus_scrapes_the_ledgers_totals_and_promtool_finds_no_fault(llama
     meter = serve(only=llama_cpp.url)
     send_traffic(http, meter)
     page = wait_for("overhead", lambda: re.search(r"(?s).*_overhead_.*", http.get(f"{meter.admin_url}/metrics").text))
-    subprocess.run([COMPONENTS / "prometheus/bin/promtool", "check", "metrics"], input=page[0], text=True, check=True)
+    subprocess.run([PROMETHEUS / "promtool", "check", "metrics"], input=page[0], text=True, check=True)
 
     job = {"job_name": "submeter", "static_configs": [{"targets": [meter.admin_url.removeprefix("http://")]}]}
     (tmp_path / "prometheus.yml").write_text(json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}))
     address = f"127.0.0.1:{free_ports(1)[0]}"
-    command = [COMPONENTS / "prometheus/bin/prometheus", f"--config.file={tmp_path}/prometheus.yml"]
+    command = [PROMETHEUS / "prometheus", f"--config.file={tmp_path}/prometheus.yml"]
     command += [f"--storage.tsdb.path={tmp_path}/tsdb", f"--web.listen-address={address}"]
     with running(command, tmp_path / "prometheus.log") as prometheus:
         prometheus.wait_for_log("ready to receive web requests")
