@@ -18,7 +18,7 @@ from prompts import CHAT
 COMPONENTS = Path(os.environ["COMPONENTS_DIR"])
 PROMETHEUS = COMPONENTS / "prometheus/usr/bin"
 BILL = Path(__file__).parents[2] / "deploy/clickhouse/bill.sql"
-TENANTS = ["acme", "acme", "o'brien \"labs\""]
+TENANTS = ["acme", "acme", 'o\'brien "labs"']
 
 
 def send_traffic(http, meter):
@@ -83,7 +83,10 @@ def test_the_bill_in_clickhouse_is_the_ledgers_although_spans_repeat(llama_cpp, 
         answer = database.query(BILL.read_text(), "CSVWithNames", params={"since": since, "until": until})
         return list(csv.DictReader(answer.bytes().decode().splitlines()))
 
-    lines, report = bill("2000-01-01", "2100-01-01"), json.loads(meter.run("report", "--format", "json"), parse_float=Decimal)
+    lines, report = (
+        bill("2000-01-01", "2100-01-01"),
+        json.loads(meter.run("report", "--format", "json"), parse_float=Decimal),
+    )
     figures = ["requests", "input_tokens", "output_tokens", "energy_joules", "cost", "carbon_g_co2eq"]
     billed = {line["tenant"]: [Decimal(line[name]) for name in figures] for line in lines if line["tenant"]}
     assert billed == {row["tenant"]: [row[name] for name in figures] for row in report["rows"]}

@@ -1,5 +1,6 @@
 mod accounts;
 mod accuracy;
 mod chaos;
+mod recorded;
 pub mod scenarios;
 pub mod world;

@@ -1,4 +1,4 @@
-//! Replays what `tests/gpu/check.py` recorded on a real GPU, and scores the shares against its Shapley values.
+//! Replays what `tests/gpu/check.py` recorded, and scores the shares against its Shapley values.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -51,9 +51,18 @@ fn replay(recording: &str) -> Replayed {
                 }
             }
             Line::Start { t, start, prompt, stream: streamed } => {
-                let plan =
-                    Plan { caller: 0, prompt_tokens: prompt, streamed, generates: true, choices: 1, max_output_tokens: None };
-                open.insert(start, (meter.admit(at(t), "model", plan), Prompt { tokens: prompt, cached: Some(0) }, streamed));
+                let plan = Plan {
+                    caller: 0,
+                    prompt_tokens: prompt,
+                    streamed,
+                    generates: true,
+                    choices: 1,
+                    max_output_tokens: None,
+                };
+                open.insert(
+                    start,
+                    (meter.admit(at(t), "model", plan), Prompt { tokens: prompt, cached: Some(0) }, streamed),
+                );
             }
             Line::Tokens { t, tokens } => {
                 for (ticket, prompt, _) in tokens.iter().map(|id| &open[id]).filter(|(.., streamed)| *streamed) {
@@ -93,13 +102,16 @@ impl Replayed {
     }
 }
 
+/// Errors are printed and not judged: `cpu.jsonl` has an invented counter, so it proves only the format and the books.
 #[test]
-fn shares_on_a_real_gpu_are_nearer_to_shapleys_than_equal_or_token_splits() {
-    let replayed = replay(include_str!("../../../tests/gpu/recorded/recording.jsonl"));
-    let joules = replayed.errors(|group| &group.joules, |usage| usage.joules.to_f64());
-    let seconds = replayed.errors(|group| &group.seconds, |usage| usage.seconds.to_f64());
-    println!("submeter, equal, tokens: joules {joules:.3?}, seconds {seconds:.3?}");
-    for [own, equal, tokens] in [joules, seconds] {
-        assert!(own < 0.15 && own < equal.min(tokens) / 3.0, "{joules:?} {seconds:?}");
+fn recordings_replay_with_balanced_books_and_every_request_billed() {
+    let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/gpu/recordings")).unwrap();
+    for file in folder.map(Result::unwrap) {
+        let replayed = replay(&std::fs::read_to_string(file.path()).unwrap());
+        assert!(!replayed.groups.is_empty());
+        assert!(replayed.bills.values().all(|(_, usage)| usage.joules.raw() >= 0 && usage.seconds.raw() > 0));
+        let joules = replayed.errors(|group| &group.joules, |usage| usage.joules.to_f64());
+        let seconds = replayed.errors(|group| &group.seconds, |usage| usage.seconds.to_f64());
+        println!("{}: submeter, equal, tokens: joules {joules:.3?}, seconds {seconds:.3?}", file.file_name().display());
     }
 }
