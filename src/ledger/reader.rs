@@ -118,9 +118,15 @@ impl Reader {
     /// All that ended in `period`, as of one moment, each with the start of its quarter hour.
     ///
     /// Where retention has deleted a quarter hour's entries, it counts in the period that holds its start.
-    pub fn summaries(&self, period: Period, mut each: impl FnMut(Timestamp, Vec<Summary>)) -> Result<(), LedgerError> {
+    pub fn summaries(
+        &self,
+        period: Period,
+        mut each: impl FnMut(Timestamp, Vec<Summary<'_>>),
+    ) -> Result<(), LedgerError> {
         let (_snapshot, times) = (self.connection.unchecked_transaction()?, period.microseconds());
-        let mut give = |quarter, summaries| each(Timestamp::from_microsecond(quarter).unwrap_or_default(), summaries);
+        let mut give = |quarter, summaries: Vec<Summary<'_>>| {
+            each(Timestamp::from_microsecond(quarter).unwrap_or_default(), summaries)
+        };
         let mut one_by_one = Vec::new();
 
         let sql = "SELECT quarter, first, last, summaries, (quarter, last) IN whole_blocks FROM blocks

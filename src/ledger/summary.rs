@@ -8,16 +8,23 @@ use std::ops::AddAssign;
 use serde::{Deserialize, Serialize};
 
 use crate::entry::{Account, Entry};
-use crate::receipt::{Outcome, Price, Tags, Timing};
+use crate::receipt::{Outcome, Price, Timing};
 use crate::units::{Money, Seconds, Usage};
 
 /// In microseconds. Every time zone's hours begin on a multiple of it.
 pub const QUARTER: i64 = 900_000_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Payer {
+pub enum Payer<'a> {
     Overhead(Account),
-    Request { tenant: String, model: Option<String>, upstream: String, operation: String, outcome: Outcome, tags: Tags },
+    Request {
+        tenant: &'a str,
+        model: Option<&'a str>,
+        upstream: &'a str,
+        operation: &'a str,
+        outcome: Outcome,
+        tags: Vec<(&'a str, &'a str)>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -54,10 +61,12 @@ impl AddAssign for Amounts {
     }
 }
 
+/// It borrows its text, since a report reads millions.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Summary {
-    pub payer: Payer,
-    pub currency: String,
+pub struct Summary<'a> {
+    #[serde(borrow)]
+    pub payer: Payer<'a>,
+    pub currency: &'a str,
     pub amounts: Amounts,
     /// One for each completed request, since the latency target may change.
     pub timings: Vec<Timing>,
@@ -68,7 +77,7 @@ pub fn quarter_of(microseconds: i64) -> i64 {
 }
 
 /// By the start of the quarter hour in which they ended.
-pub fn summarise(entries: &[Entry]) -> BTreeMap<i64, Vec<Summary>> {
+pub fn summarise(entries: &[Entry]) -> BTreeMap<i64, Vec<Summary<'_>>> {
     let mut sums: HashMap<_, (Amounts, Vec<Timing>)> = HashMap::new();
     for entry in entries {
         let common = entry.common();
@@ -79,21 +88,21 @@ pub fn summarise(entries: &[Entry]) -> BTreeMap<i64, Vec<Summary>> {
     }
     let mut quarters: BTreeMap<i64, Vec<Summary>> = BTreeMap::new();
     for ((quarter, payer, currency), (amounts, timings)) in sums {
-        quarters.entry(quarter).or_default().push(Summary { payer, currency: currency.clone(), amounts, timings });
+        quarters.entry(quarter).or_default().push(Summary { payer, currency, amounts, timings });
     }
     quarters
 }
 
-fn payer(entry: &Entry) -> Payer {
+fn payer(entry: &Entry) -> Payer<'_> {
     match entry {
         Entry::Posting(posting) => Payer::Overhead(posting.account),
         Entry::Receipt(receipt) => Payer::Request {
-            tenant: receipt.tenant.clone(),
-            model: receipt.model.clone(),
-            upstream: receipt.upstream.clone(),
-            operation: receipt.operation.clone(),
+            tenant: &receipt.tenant,
+            model: receipt.model.as_deref(),
+            upstream: &receipt.upstream,
+            operation: &receipt.operation,
             outcome: receipt.outcome,
-            tags: receipt.tags.clone(),
+            tags: receipt.tags.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect(),
         },
     }
 }

@@ -51,15 +51,15 @@ impl Dimension {
         self.time_format().map(|format| time.to_zoned_datetime(zone.clone()).strftime(format).to_string())
     }
 
-    pub(super) fn of_payer(&self, payer: &Payer) -> Option<String> {
+    pub(super) fn of_payer<'a>(&self, payer: &Payer<'a>) -> Option<&'a str> {
         let Payer::Request { tenant, model, upstream, operation, outcome, tags } = payer else { return None };
         match self {
-            Self::Tenant => Some(tenant.clone()),
-            Self::Model => model.clone(),
-            Self::Upstream => Some(upstream.clone()),
-            Self::Operation => Some(operation.clone()),
-            Self::Outcome => Some(outcome.name().to_owned()),
-            Self::Tag(key) => tags.get(key).cloned(),
+            Self::Tenant => Some(tenant),
+            Self::Model => *model,
+            Self::Upstream => Some(upstream),
+            Self::Operation => Some(operation),
+            Self::Outcome => Some(outcome.name()),
+            Self::Tag(key) => tags.iter().find(|(own, _)| own == key).map(|(_, value)| *value),
             Self::Hour | Self::Day | Self::Month => None,
         }
     }

@@ -1,5 +1,7 @@
 //! Percentiles of latency in bounded memory, and goodput.
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::receipt::Timing;
@@ -33,9 +35,9 @@ impl LatencyTarget {
 /// The bits of an `f32` below its exponent and the first six of its fraction: 64 buckets for each doubling.
 const DROPPED_BITS: u32 = 17;
 
-/// Counts by bucket, in order. A percentile is within 0.8% of the true one.
+/// Counts by bucket. A percentile is within 0.8% of the true one.
 #[derive(Clone, Debug, Default)]
-pub struct Histogram(Vec<(u32, u64)>);
+pub struct Histogram(HashMap<u32, u64>);
 
 impl Histogram {
     fn add(&mut self, seconds: f64) {
@@ -43,17 +45,16 @@ impl Histogram {
     }
 
     fn add_to(&mut self, bucket: u32, count: u64) {
-        match self.0.binary_search_by_key(&bucket, |(own, _)| *own) {
-            Ok(index) => self.0[index].1 += count,
-            Err(index) => self.0.insert(index, (bucket, count)),
-        }
+        *self.0.entry(bucket).or_default() += count;
     }
 
     /// By nearest rank.
     pub fn percentile(&self, percent: u64) -> Option<f64> {
-        let rank = (self.0.iter().map(|(_, count)| count).sum::<u64>() * percent).div_ceil(100);
+        let rank = (self.0.values().sum::<u64>() * percent).div_ceil(100);
+        let mut buckets: Vec<_> = self.0.iter().map(|(bucket, count)| (*bucket, *count)).collect();
+        buckets.sort_unstable();
         let mut so_far = 0;
-        let (bucket, _) = self.0.iter().find(|(_, count)| {
+        let (bucket, _) = buckets.into_iter().find(|(_, count)| {
             so_far += count;
             so_far >= rank
         })?;

@@ -90,19 +90,30 @@ impl Report {
         let mut rows: HashMap<(Key, String), Sums> = HashMap::new();
         let mut metered_in: HashMap<Key, Seconds> = HashMap::new();
         let (mut overhead, mut metered) = (Account::ALL.map(|account| (account, Sums::default())), Sums::default());
+        // Written over for each summary, so that finding its row allocates nothing.
+        let mut sought = (vec![None; by.len()], String::new());
         for reader in &scope.readers {
             reader.summaries(scope.period, |quarter, summaries| {
                 let time: Key = by.iter().map(|dimension| dimension.of_time(quarter, &scope.zone)).collect();
                 let seconds = summaries.iter().map(|summary| summary.amounts.usage.seconds).sum();
                 for Summary { payer, currency, amounts, timings } in summaries {
-                    metered.add(amounts, &currency);
+                    metered.add(amounts, currency);
                     if let Some((_, sums)) = overhead.iter_mut().find(|(account, _)| payer == Payer::Overhead(*account))
                     {
-                        sums.add(amounts, &currency);
+                        sums.add(amounts, currency);
                         continue;
                     }
-                    let key = by.iter().zip(&time).map(|(by, time)| time.clone().or_else(|| by.of_payer(&payer)));
-                    let row = rows.entry((key.collect(), currency)).or_default();
+                    for ((by, time), value) in by.iter().zip(&time).zip(&mut sought.0) {
+                        match time.as_deref().or_else(|| by.of_payer(&payer)) {
+                            Some(text) => text.clone_into(value.get_or_insert_default()),
+                            None => *value = None,
+                        }
+                    }
+                    currency.clone_into(&mut sought.1);
+                    let row = match rows.get_mut(&sought) {
+                        Some(row) => row,
+                        None => rows.entry(sought.clone()).or_default(),
+                    };
                     row.amounts += amounts;
                     timings.into_iter().for_each(|timing| row.latency.add(timing, scope.target));
                 }
