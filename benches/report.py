@@ -7,6 +7,7 @@ The receipts are spread evenly over 50 tenants, 4 models and 3 values of a tag. 
 import argparse
 import os
 import sqlite3
+import statistics
 import subprocess
 import tempfile
 import time
@@ -48,17 +49,21 @@ def serve_once(binary: str, folder: Path) -> None:
         demo.terminate()
 
 
-def measure(command: list[str]) -> tuple[float, float]:
-    """Seconds, and megabytes as last seen. A child's `ru_maxrss` would include this script's memory."""
-    start, megabytes = time.monotonic(), 0.0
+def seconds_of(command: list[str]) -> float:
+    start = time.monotonic()
+    subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+    return time.monotonic() - start
+
+
+def megabytes_of(command: list[str]) -> float:
+    """The peak, in a run of its own since it polls. A child's `ru_maxrss` would include this script's memory."""
+    megabytes = 0.0
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as child:
         while child.poll() is None:
             status = Path(f"/proc/{child.pid}/status").read_text().splitlines()
             megabytes = next((int(line.split()[1]) / 1000 for line in status if line.startswith("VmHWM")), megabytes)
             time.sleep(0.005)
-    if child.returncode:
-        raise SystemExit(f"{command} failed")
-    return time.monotonic() - start, megabytes
+    return megabytes
 
 
 def main() -> None:
@@ -74,8 +79,9 @@ def main() -> None:
                 ledger.execute(FILL, {"count": count, "start": MARCH_MICROSECONDS, "step": MONTH_MICROSECONDS // count})
             serve_once(args.binary, Path(name))
             for command in COMMANDS:
-                runs = sorted(measure([args.binary, *command.split(), "--data-dir", name]) for _ in range(3))
-                print(f"{count:>11,} receipts {runs[1][0]:7.2f} s {runs[1][1]:5.0f} MB  {command}", flush=True)
+                line = [args.binary, *command.split(), "--data-dir", name]
+                megabytes, seconds = megabytes_of(line), statistics.median(seconds_of(line) for _ in range(3))
+                print(f"{count:>11,} receipts {seconds:7.2f} s {megabytes:5.0f} MB  {command}", flush=True)
 
 
 if __name__ == "__main__":
