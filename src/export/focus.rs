@@ -18,8 +18,6 @@ struct Charge<'a> {
     /// The start and end of the billing period, and of the charge.
     times: [String; 4],
     description: String,
-    /// An instance's month stands for a provisional invoice.
-    invoice: String,
     billed: Money,
 }
 
@@ -43,7 +41,7 @@ const COLUMNS: &[Column] = &[
     ("ConsumedUnit", |_| Some(Text("Seconds"))),
     ("ContractedCost", |charge| Some(Number(charge.billed.decimal()))),
     ("EffectiveCost", |charge| Some(Number(charge.billed.decimal()))),
-    ("InvoiceId", |charge| Some(Text(&charge.invoice))),
+    ("InvoiceId", |_| None),
     ("InvoiceIssuerName", |_| Some(Text(SELLER))),
     ("ListCost", |charge| Some(Number(charge.billed.decimal()))),
     ("PricingQuantity", |charge| Some(Number(charge.entry.common().usage.seconds.decimal()))),
@@ -87,7 +85,6 @@ pub fn write(sheet: &mut Sheet<'_>, entry: &Entry, zone: &TimeZone) -> io::Resul
             Entry::Receipt(receipt) => format!("Inference: {}, {}", receipt.operation, receipt.outcome.name()),
             Entry::Posting(posting) => format!("Overhead: {}", posting.account.name()),
         },
-        invoice: format!("{}-{}", common.instance, month.strftime("%Y-%m")),
         billed: entry.receipt().and_then(|receipt| receipt.charge).unwrap_or(common.price.cost()),
     };
     sheet.line(COLUMNS.iter().map(|(_, value)| value(&charge)))

@@ -111,4 +111,7 @@ def test_the_focus_export_passes_the_validator_and_adds_up_to_the_meter(llama_cp
     command = [COMPONENTS / "focus/bin/focus-validator", "--data-file", tmp_path / "focus.csv"]
     command += ["--validate-version", "1.2", "--block-download"]
     verdict = subprocess.run(command, cwd=installed, capture_output=True, text=True, check=True).stdout
-    assert re.search(r"Pass: [1-9]\d+ \| Fail: 0 ", verdict), "\n".join(re.findall(r".*(?:FAIL|Fail).*", verdict))
+    # InvoiceId is either null (C-004) or set (C-005). The other of the two is listed as failed for every file.
+    assert re.findall(r"(\S+): FAIL", verdict) == ["InvoiceId-C-005-C"]
+    assert "InvoiceId-C-003-C: PASS" in verdict
+    assert re.search(r"Pass: [1-9]\d+ \| Fail: 1 ", verdict)
