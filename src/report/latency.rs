@@ -32,6 +32,8 @@ impl LatencyTarget {
     }
 }
 
+pub const PERCENTS: [u64; 3] = [50, 95, 99];
+
 /// The bits of an `f32` below its exponent and the first six of its fraction: 64 buckets for each doubling.
 const DROPPED_BITS: u32 = 17;
 
@@ -48,17 +50,20 @@ impl Histogram {
         *self.0.entry(bucket).or_default() += count;
     }
 
-    /// By nearest rank.
-    pub fn percentile(&self, percent: u64) -> Option<f64> {
-        let rank = (self.0.values().sum::<u64>() * percent).div_ceil(100);
+    /// At each of `PERCENTS`, by nearest rank.
+    pub fn percentiles(&self) -> [Option<f64>; 3] {
+        let total: u64 = self.0.values().sum();
         let mut buckets: Vec<_> = self.0.iter().map(|(bucket, count)| (*bucket, *count)).collect();
         buckets.sort_unstable();
-        let mut so_far = 0;
-        let (bucket, _) = buckets.into_iter().find(|(_, count)| {
-            so_far += count;
-            so_far >= rank
-        })?;
-        Some(f32::from_bits((bucket << DROPPED_BITS) | (1 << (DROPPED_BITS - 1))).into())
+        PERCENTS.map(|percent| {
+            let rank = (total * percent).div_ceil(100);
+            let mut so_far = 0;
+            let (bucket, _) = buckets.iter().find(|(_, count)| {
+                so_far += count;
+                so_far >= rank
+            })?;
+            Some(f32::from_bits((bucket << DROPPED_BITS) | (1 << (DROPPED_BITS - 1))).into())
+        })
     }
 }
 

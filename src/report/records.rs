@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use serde::{Serialize, Serializer};
 
+use super::latency::PERCENTS;
 use super::{Key, Report, Sums, ratio};
 use crate::output::{Record, Sheet, write_json};
 use crate::units::Money;
@@ -92,8 +93,8 @@ impl Report {
         for (name, times) in
             [("time_to_first_token", &latency.first_token), ("time_per_output_token", &latency.per_output_token)]
         {
-            for percent in [50, 95, 99] {
-                let microseconds = times.percentile(percent).map(|seconds| (seconds * 1e6).round());
+            for (percent, seconds) in PERCENTS.into_iter().zip(times.percentiles()) {
+                let microseconds = seconds.map(|seconds| (seconds * 1e6).round());
                 record.float(format!("{name}_p{percent}_seconds"), microseconds.map(|count| count / 1e6));
             }
         }

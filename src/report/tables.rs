@@ -79,6 +79,6 @@ fn figures(sums: &Sums, scale: impl Fn(f64) -> Option<f64>) -> [String; 3] {
 }
 
 fn milliseconds(times: &Histogram) -> String {
-    let shown = [50, 95, 99].into_iter().map(|percent| Some(rounded(times.percentile(percent)? * 1e3)));
+    let shown = times.percentiles().into_iter().map(|seconds| Some(rounded(seconds? * 1e3)));
     cell(shown.collect::<Option<Vec<_>>>(), |shown| shown.join(" / "))
 }
