@@ -22,7 +22,7 @@ use tower::ServiceExt;
 
 use self::access::Denied;
 pub use self::access::{Access, AdminSettings};
-use crate::listener::{self, Aide, Door, Handler};
+use crate::listener::{self, Door, Handler, Lane};
 use crate::proxy::SharedGate;
 use crate::telemetry::{Metrics, Watched};
 use crate::upstream::Upstream;
@@ -68,7 +68,7 @@ struct Routes(Router);
 impl Handler for Routes {
     type Body = axum::body::Body;
 
-    async fn handle(self, request: http::Request<hyper::body::Incoming>, _: Aide) -> Response {
+    async fn handle(self, request: http::Request<hyper::body::Incoming>, _: Option<Lane>) -> Response {
         self.0.oneshot(request).await.unwrap_or_else(|never| match never {})
     }
 }

@@ -1,11 +1,10 @@
 //! Where a response's bytes are split changes nothing, and what submeter did not ask for reaches the client unchanged.
 
-use bytes::Bytes;
 use http::{Method, Response};
 
 use super::Choices;
 use crate::upstream::Decoder;
-use crate::wire::{Added, Api, Call, Counts, Estimator, Framing, Relay, Route, ServerKind, Tally, read_whole};
+use crate::wire::{Added, Api, Call, Counts, Estimator, Framing, Ready, Relay, Route, ServerKind, Tally, read_whole};
 
 const RECEIPT: &str = "{\"id\":\"\u{1}receipt\"}";
 
@@ -34,20 +33,15 @@ fn relay(call: &Call, (added, inline): (Added, bool), stream: &[u8], piece: usiz
     if piece == usize::MAX {
         relay.forget_patterns();
     }
-    let (mut rest, mut client, mut progress) = (Bytes::copy_from_slice(stream), Vec::new(), 0);
-    while !rest.is_empty() && !relay.has_ended() {
-        relay.push(rest.split_to(piece.min(rest.len())));
-        while relay.step(&mut tally) {
+    let (mut client, mut progress) = (Ready::new(), 0);
+    for mut chunk in stream.chunks(piece) {
+        while relay.step(&mut chunk, &mut tally, &mut client) {
             assert!(std::mem::replace(&mut progress, tally.progress()) <= progress, "progress fell");
         }
-        client.extend(relay.take());
     }
-    if !relay.has_ended() {
-        relay.finish(&mut tally);
-    }
-    relay.close(call.endpoint.api, RECEIPT);
-    client.extend(relay.take().into_iter().chain([rest]));
-    (client.concat(), sound_counts(&tally))
+    relay.finish(&mut tally, &mut client);
+    client.extend(relay.close(call.endpoint.api, RECEIPT));
+    (client.into_vec(), sound_counts(&tally))
 }
 
 fn sound_counts(tally: &Tally) -> Counts {
@@ -90,7 +84,8 @@ pub fn responses(input: &[u8]) {
     let [piece, size, _] = [(); 3].map(|()| usize::from(choose.byte()) + 1);
     let decode = |bytes: &[u8], piece: usize| {
         let (mut decoder, mut body) = (Decoder::new(&head).unwrap(), Vec::new());
-        let after_end: Result<usize, _> = bytes.chunks(piece).map(|piece| decoder.decode(piece, &mut body)).sum();
+        let after_end: Result<usize, _> =
+            bytes.chunks(piece).map(|piece| decoder.decode(piece, |own| body.extend_from_slice(own))).sum();
         (after_end, decoder.is_done(), body, decoder.trailers)
     };
     assert_eq!(decode(choose.0, piece), decode(choose.0, usize::MAX));

@@ -15,7 +15,7 @@ use super::respond::Wishes;
 use super::stop::unless_stopped;
 use super::trace_context::TraceContext;
 use super::{Proxy, headers};
-use crate::listener::Aide;
+use crate::listener::Lane;
 use crate::receipt::SpanDetails;
 use crate::settle::Admission;
 use crate::tenant::Caller;
@@ -28,13 +28,13 @@ impl Proxy {
         endpoint: Endpoint,
         caller: Caller,
         request: Request<Incoming>,
-        aide: Aide,
+        lane: Option<Lane>,
     ) -> Result<Response<Body>, Refusal> {
         let mut wishes = Wishes {
             trailers: headers::accepts_trailers(&request),
             inline: headers::wants_inline(request.headers()),
             added: Added::default(),
-            aide,
+            lane,
         };
         let (mut head, body) = read_body(request, &self.limits, &self.room).await?;
 

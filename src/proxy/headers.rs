@@ -11,6 +11,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use crate::budget::Status;
 use crate::receipt::Receipt;
 use crate::tenant::{Caller, CallerError, Gate, bearer_token, read_tags};
+use crate::wire::list_items;
 
 pub const ID: HeaderName = HeaderName::from_static("x-submeter-id");
 const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
@@ -49,18 +50,9 @@ static FIELDS: LazyLock<Vec<(&str, HeaderName)>> = LazyLock::new(|| {
         .collect()
 });
 
-/// The items of a header's lists, over all its lines.
-fn items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
-    headers
-        .get_all(name)
-        .into_iter()
-        .flat_map(|line| line.as_bytes().split(|byte| *byte == b','))
-        .map(<[u8]>::trim_ascii)
-}
-
 /// Removes what was meant for this hop, and anything in submeter's name.
 pub fn prepare_for_next_hop(headers: &mut HeaderMap) {
-    let named = items(headers, CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok());
+    let named = list_items(headers, CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok());
     let own =
         headers.keys().filter(|name| name.as_str().starts_with(OWN_PREFIX) || HOP_BY_HOP.contains(&name.as_str()));
     let unwanted: Vec<HeaderName> = named.chain(own.cloned()).collect();
@@ -80,16 +72,16 @@ pub fn prepare_response(head: &mut http::response::Parts) {
 
 /// An offer of cleartext HTTP/2 is no tunnel: the request is served without it.
 pub fn asks_for_tunnel(headers: &HeaderMap) -> bool {
-    items(headers, UPGRADE).any(|protocol| !protocol.eq_ignore_ascii_case(b"h2c"))
+    list_items(headers, UPGRADE).any(|protocol| !protocol.eq_ignore_ascii_case(b"h2c"))
 }
 
 pub fn accepts_trailers<B>(request: &Request<B>) -> bool {
     request.version() == Version::HTTP_2
-        || items(request.headers(), TE).any(|item| item.eq_ignore_ascii_case(b"trailers"))
+        || list_items(request.headers(), TE).any(|item| item.eq_ignore_ascii_case(b"trailers"))
 }
 
 pub fn wants_inline(headers: &HeaderMap) -> bool {
-    items(headers, RECEIPT).any(|item| item.eq_ignore_ascii_case(b"inline"))
+    list_items(headers, RECEIPT).any(|item| item.eq_ignore_ascii_case(b"inline"))
 }
 
 pub fn caller(gate: &Gate, headers: &HeaderMap) -> Result<Caller, CallerError> {

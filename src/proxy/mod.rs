@@ -26,7 +26,7 @@ use self::body::Body;
 pub use self::limits::{Limits, Room};
 use self::own::OWN_ROUTES;
 use self::refusal::Refusal;
-use crate::listener::{Aide, Door, Handler, Shutdown};
+use crate::listener::{Door, Handler, Lane, Shutdown};
 use crate::settle::Books;
 use crate::tenant::{Caller, Gate, Mode};
 use crate::upstream::{SendError, Status, Upstream};
@@ -49,12 +49,12 @@ pub struct Proxy {
 impl Handler for Arc<Proxy> {
     type Body = Body;
 
-    async fn handle(self, mut request: Request<Incoming>, aide: Aide) -> Response<Body> {
+    async fn handle(self, mut request: Request<Incoming>, lane: Option<Lane>) -> Response<Body> {
         let is_own = request.uri().path().starts_with(OWN_ROUTES);
         let route = if is_own { Route::Free(Api::OpenAi) } else { Route::of(request.method(), request.uri().path()) };
         let result = match self.screen(&mut request, route, is_own) {
             Ok(Some(caller)) => match route {
-                Route::Metered(endpoint) => self.meter(endpoint, caller, request, aide).await,
+                Route::Metered(endpoint) => self.meter(endpoint, caller, request, lane).await,
                 _ => self.answer(&caller.tenant, request.method(), request.uri().path()).await,
             },
             Ok(None) => self.pass_on(request).await,

@@ -10,6 +10,7 @@ use http_body::Frame;
 use parking_lot::Mutex;
 
 use super::limits::Holding;
+use crate::listener::{Lane, Sent};
 
 /// hyper copies what it is given into a buffer that never shrinks, so a large body goes in pieces.
 pub const LARGEST_FRAME: usize = 16 << 10;
@@ -30,7 +31,6 @@ struct Pipe {
     trailers: Option<Box<HeaderMap>>,
     end: Option<End>,
     client_has_left: bool,
-    wakes_reader: bool,
     reader: Option<Waker>,
     writer: Option<Waker>,
     departure: Option<Waker>,
@@ -45,8 +45,18 @@ enum End {
     },
 }
 
-pub struct Inlet(Arc<Mutex<Pipe>>);
-pub struct Outlet(Arc<Mutex<Pipe>>);
+/// One task must do all its polling.
+pub struct Inlet {
+    pipe: Arc<Mutex<Pipe>>,
+    /// It is open only while the pipe is empty and its client is there, so a token need not touch the pipe.
+    lane: Option<Lane>,
+    hears_of_departure: bool,
+}
+
+pub struct Outlet {
+    pipe: Arc<Mutex<Pipe>>,
+    lane: Option<Lane>,
+}
 
 impl Pipe {
     fn has_room(&self, most: usize) -> bool {
@@ -54,35 +64,41 @@ impl Pipe {
     }
 }
 
-/// Without `wakes_reader`, the outlet must be polled after each use of the inlet.
-pub fn pipe(backlog: Holding, wakes_reader: bool) -> (Inlet, Outlet) {
+/// `lane` is for a response that hyper will send in chunks.
+pub fn pipe(backlog: Holding, lane: Option<Lane>) -> (Inlet, Outlet) {
     let (chunks, [reader, writer, departure]) = Default::default();
-    let pipe = Pipe {
-        chunks,
-        backlog,
-        trailers: None,
-        end: None,
-        client_has_left: false,
-        wakes_reader,
-        reader,
-        writer,
-        departure,
-    };
+    let pipe = Pipe { chunks, backlog, trailers: None, end: None, client_has_left: false, reader, writer, departure };
     let pipe = Arc::new(Mutex::new(pipe));
-    (Inlet(Arc::clone(&pipe)), Outlet(pipe))
+    (Inlet { pipe: Arc::clone(&pipe), lane: lane.clone(), hears_of_departure: false }, Outlet { pipe, lane })
 }
 
 impl Inlet {
     pub fn send(&self, bytes: Bytes) {
+        if bytes.is_empty() {
+            return;
+        }
         self.change(|pipe| {
             pipe.backlog.set(pipe.backlog.bytes() + bytes.len());
             pipe.chunks.push_back(bytes);
         });
     }
 
+    /// Like `send`, but straight to a client that is keeping up.
+    pub fn hurry(&self, bytes: &[u8]) {
+        match self.lane.as_ref().map_or(Sent::Nothing, |lane| lane.send(bytes)) {
+            Sent::Whole => {}
+            Sent::Part => self.change(|_| {}),
+            Sent::Nothing => self.send(Bytes::copy_from_slice(bytes)),
+        }
+    }
+
     /// Whether what the client has yet to take is within `most`, and within the room of all requests.
     pub fn has_room(&self, most: usize) -> bool {
-        self.0.lock().has_room(most)
+        self.keeps_up() || self.pipe.lock().has_room(most)
+    }
+
+    fn keeps_up(&self) -> bool {
+        self.lane.as_ref().is_some_and(Lane::is_open)
     }
 
     /// An inlet that is dropped without this breaks the stream, so a cut one never looks whole.
@@ -95,7 +111,7 @@ impl Inlet {
 
     /// Ready when the client has left, or has taken enough to make room.
     pub fn poll_room(&self, context: &Context<'_>, most: usize) -> Poll<()> {
-        let mut pipe = self.0.lock();
+        let mut pipe = self.pipe.lock();
         if pipe.client_has_left || pipe.has_room(most) {
             return Poll::Ready(());
         }
@@ -103,12 +119,15 @@ impl Inlet {
         Poll::Pending
     }
 
-    pub fn poll_client_left(&self, context: &Context<'_>) -> Poll<()> {
-        let mut pipe = self.0.lock();
+    pub fn poll_client_left(&mut self, context: &Context<'_>) -> Poll<()> {
+        if self.hears_of_departure && self.keeps_up() {
+            return Poll::Pending;
+        }
+        let mut pipe = self.pipe.lock();
         if pipe.client_has_left {
             return Poll::Ready(());
         }
-        if pipe.departure.as_ref().is_none_or(|waker| !waker.will_wake(context.waker())) {
+        if !std::mem::replace(&mut self.hears_of_departure, true) {
             pipe.departure = Some(context.waker().clone());
         }
         Poll::Pending
@@ -123,7 +142,8 @@ impl Inlet {
     }
 
     fn change(&self, change: impl FnOnce(&mut Pipe)) {
-        let mut pipe = self.0.lock();
+        let mut pipe = self.pipe.lock();
+        self.lane.iter().for_each(Lane::close);
         change(&mut pipe);
         pipe.reader.take().into_iter().for_each(Waker::wake);
     }
@@ -137,7 +157,7 @@ impl Drop for Inlet {
 
 impl Outlet {
     pub fn poll(&self, context: &Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
-        let mut pipe = self.0.lock();
+        let mut pipe = self.pipe.lock();
         if let Some(mut chunk) = pipe.chunks.pop_front() {
             let left = pipe.backlog.bytes() - chunk.len().min(LARGEST_FRAME);
             if chunk.len() > LARGEST_FRAME {
@@ -156,7 +176,10 @@ impl Outlet {
                 pipe.end = Some(End::Broken { flushed: true });
                 context.waker().wake_by_ref();
             }
-            None => pipe.reader = pipe.wakes_reader.then(|| context.waker().clone()),
+            None => {
+                pipe.reader = Some(context.waker().clone());
+                self.lane.iter().for_each(Lane::open_after_flush);
+            }
         }
         Poll::Pending
     }
@@ -164,8 +187,9 @@ impl Outlet {
 
 impl Drop for Outlet {
     fn drop(&mut self) {
-        let mut pipe = self.0.lock();
+        let mut pipe = self.pipe.lock();
         pipe.client_has_left = true;
+        self.lane.iter().for_each(Lane::close);
         [pipe.writer.take(), pipe.departure.take()].into_iter().flatten().for_each(Waker::wake);
     }
 }

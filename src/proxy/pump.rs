@@ -1,7 +1,7 @@
 //! Reads a server's stream at the server's pace, so that a slow client is not billed for reading slowly.
 
 use std::future::poll_fn;
-use std::task::Poll;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,15 +10,14 @@ use tokio::time::timeout;
 use super::headers;
 use super::pipe::Inlet;
 use super::refusal::Refusal;
-use super::stop::unless_stopped;
 use crate::receipt::{Outcome, Receipt};
 use crate::settle::Open;
 use crate::upstream::Answer;
-use crate::wire::{Api, Relay};
+use crate::wire::{Api, Ready, Relay};
 
 /// How long a server gets for its counts, or to end its body, once its client has all that it wanted.
 const LINGER: Duration = Duration::from_secs(1);
-const LARGE_CHUNK: usize = 4 << 10;
+const LARGE_READ: usize = 4 << 10;
 
 pub struct Pump {
     pub body: Answer,
@@ -92,8 +91,7 @@ impl Pump {
 
     fn close(&mut self, api: Api, receipt: &Receipt) {
         if let Some(relay) = &mut self.relay {
-            relay.close(api, &receipt.to_json());
-            relay.take().into_iter().for_each(|bytes| self.inlet.send(bytes));
+            self.inlet.send(relay.close(api, &receipt.to_json()).into());
         }
     }
 
@@ -108,73 +106,74 @@ impl Pump {
 
     async fn relay_all(&mut self, open: &mut Open, heed_client: bool) -> Stop {
         loop {
-            let chunk = match self.next_chunk(heed_client.then_some(&mut *open)).await {
-                Ok(chunk) => chunk,
-                Err(Stop::BodyEnded) => return self.end_of_body(open),
-                Err(stop) => return stop,
-            };
-            // A server that never pauses must leave the connection its turn, which may be in this task.
-            if chunk.len() > LARGE_CHUNK {
-                tokio::task::yield_now().await;
+            match poll_fn(|context| self.poll_relay(context, open, heed_client)).await {
+                Some(stop) => return stop,
+                // A server that never pauses must leave the others their turn.
+                None => tokio::task::yield_now().await,
             }
-            let Some(relay) = &mut self.relay else {
-                self.inlet.send(chunk);
-                // Nothing is learned from these bytes, so a large body can wait for its client.
-                let has_room = poll_fn(|context| self.inlet.poll_room(context, self.buffer));
-                if let Err(refusal) = unless_stopped(open, has_room).await {
-                    return Stop::OverBudget(refusal.into());
+        }
+    }
+
+    /// None after a large read.
+    fn poll_relay(&mut self, context: &mut Context<'_>, open: &mut Open, heed_client: bool) -> Poll<Option<Stop>> {
+        loop {
+            if let Some(stop) = heed_client.then(|| self.interruption(context, open)).flatten() {
+                return Poll::Ready(Some(stop));
+            }
+            // Nothing is learned from a body that is not read, so it can wait for its client.
+            if self.relay.is_none() {
+                ready!(self.inlet.poll_room(context, self.buffer));
+            }
+            let mut ready = Ready::new();
+            let read = self.body.poll_more(context, |mut piece| match &mut self.relay {
+                Some(relay) => {
+                    while relay.step(&mut piece, &mut open.tally, &mut ready) {
+                        open.report_progress();
+                    }
                 }
-                continue;
+                None => ready.extend_from_slice(piece),
+            });
+            let length = match ready!(read) {
+                Ok(Some(_)) if self.relay.is_some() && !self.inlet.has_room(self.buffer) => {
+                    return Poll::Ready(Some(Stop::ClientFellBehind));
+                }
+                Ok(Some(length)) => length,
+                Ok(None) => return Poll::Ready(Some(self.end_of_body(open))),
+                Err(_) => return Poll::Ready(Some(Stop::ServerBroke)),
             };
-            if !self.inlet.has_room(self.buffer) {
-                return Stop::ClientFellBehind;
+            self.inlet.hurry(&ready);
+            let has_ended = self.relay.as_ref().is_some_and(Relay::has_ended);
+            if has_ended || length > LARGE_READ {
+                return Poll::Ready(has_ended.then_some(Stop::LastEvent));
             }
-            relay.push(chunk);
-            while relay.step(&mut open.tally) {
-                open.report_progress();
-            }
-            relay.take().into_iter().for_each(|bytes| self.inlet.send(bytes));
-            if relay.has_ended() {
-                return Stop::LastEvent;
-            }
+        }
+    }
+
+    fn interruption(&mut self, context: &mut Context<'_>, open: &mut Open) -> Option<Stop> {
+        if self.inlet.poll_client_left(context).is_ready() {
+            return Some(Stop::ClientLeft);
+        }
+        // An answer that is complete has nothing left to stop.
+        match (!open.tally.all_choices_finished()).then(|| open.poll_stopped(context))? {
+            Poll::Ready(status) => Some(Stop::OverBudget(Refusal::stopped(status).into())),
+            Poll::Pending => None,
         }
     }
 
     fn end_of_body(&mut self, open: &mut Open) -> Stop {
-        let has_ended = self.relay.as_mut().is_some_and(|relay| {
-            let had_gaps = open.tally.has_gaps;
-            relay.finish(&mut open.tally);
-            // Half an event is a cut, not an event that cannot be read.
-            open.tally.has_gaps = had_gaps;
-            relay.has_ended()
-        });
-        if has_ended { Stop::LastEvent } else { Stop::BodyEnded }
+        let Some(relay) = &mut self.relay else { return Stop::BodyEnded };
+        let (had_gaps, mut ready) = (open.tally.has_gaps, Ready::new());
+        relay.finish(&mut open.tally, &mut ready);
+        // Half an event is a cut, not an event that cannot be read.
+        open.tally.has_gaps = had_gaps;
+        self.inlet.send(ready.into_vec().into());
+        if relay.has_ended() { Stop::LastEvent } else { Stop::BodyEnded }
     }
 
     async fn pass_rest(&mut self) {
-        while let Ok(chunk) = self.next_chunk(None).await
+        let pass = |piece: &[u8]| self.inlet.send(Bytes::copy_from_slice(piece));
+        while let Ok(Some(_)) = poll_fn(|context| self.body.poll_more(context, pass)).await
             && self.inlet.has_room(self.buffer)
-        {
-            self.inlet.send(chunk);
-        }
-    }
-
-    /// With a request to heed, it also stops for that one's client and budget.
-    async fn next_chunk(&mut self, mut heeded: Option<&mut Open>) -> Result<Bytes, Stop> {
-        let next = poll_fn(|context| {
-            if let Some(open) = &mut heeded {
-                if self.inlet.poll_client_left(context).is_ready() {
-                    return Poll::Ready(Err(Stop::ClientLeft));
-                }
-                // An answer that is complete has nothing left to stop.
-                if !open.tally.all_choices_finished()
-                    && let Poll::Ready(status) = open.poll_stopped(context)
-                {
-                    return Poll::Ready(Err(Stop::OverBudget(Refusal::stopped(status).into())));
-                }
-            }
-            self.body.poll_chunk(context).map_err(|_| Stop::ServerBroke)
-        });
-        next.await?.ok_or(Stop::BodyEnded)
+        {}
     }
 }

@@ -14,7 +14,7 @@ use super::pump::Pump;
 use super::refusal::Refusal;
 use super::stop::unless_stopped;
 use super::{Proxy, headers};
-use crate::listener::Aide;
+use crate::listener::Lane;
 use crate::receipt::{Outcome, Receipt, model_key};
 use crate::settle::Open;
 use crate::upstream::Answer;
@@ -25,7 +25,7 @@ pub struct Wishes {
     pub trailers: bool,
     pub inline: bool,
     pub added: Added,
-    pub aide: Aide,
+    pub lane: Option<Lane>,
 }
 
 enum Delivery {
@@ -78,11 +78,9 @@ impl Proxy {
             Delivery::Whole => {
                 let (mut held, mut holding) = (Vec::new(), self.room.holding());
                 while held.len() <= self.limits.response_body.0 && holding.set(held.len()) {
-                    let refusal = match unless_stopped(&mut open, poll_fn(|context| body.poll_chunk(context))).await {
-                        Ok(Ok(Some(chunk))) => {
-                            held.extend_from_slice(&chunk);
-                            continue;
-                        }
+                    let more = poll_fn(|context| body.poll_more(context, |piece| held.extend_from_slice(piece)));
+                    let refusal = match unless_stopped(&mut open, more).await {
+                        Ok(Ok(Some(_))) => continue,
                         Ok(Ok(None)) => return self.respond_whole(open, head, holding.attach(held), &wishes).await,
                         Ok(Err(error)) => Refusal::bad_gateway(&error),
                         Err(stopped) => stopped,
@@ -168,13 +166,11 @@ impl Proxy {
         open.tally.failed |= !head.status.is_success();
         open.tally.has_gaps |= framing.is_none();
 
-        let (inlet, outlet) = pipe(self.room.holding(), !wishes.aide.shares_task());
-        if !start.is_empty() {
-            inlet.send(start);
-        }
+        let (inlet, outlet) = pipe(self.room.holding(), wishes.lane.clone().filter(|_| framing.is_some()));
+        inlet.send(start);
         let relay = framing.map(|framing| Relay::new(framing, wishes.added, wishes.inline, self.limits.event.0));
         let pump = Pump { body, inlet, relay, wants_trailers: wishes.trailers, buffer: self.limits.stream_buffer.0 };
-        wishes.aide.run(pump.run(open));
+        tokio::spawn(pump.run(open));
         if let Some(commit) = announced {
             commit.wait().await;
         }

@@ -18,6 +18,7 @@ use tokio_util::io::poll_write_buf;
 use super::SendError;
 use super::chunks::{Decoder, MOST_HEADERS, Malformed, header_map};
 use super::pool::{Pool, Socket};
+use crate::wire::list_items;
 
 /// vLLM can put a response's metadata in one header.
 const LARGEST_HEAD: usize = 512 << 10;
@@ -104,17 +105,11 @@ pub async fn call(
     })
     .await?;
 
-    let closes = |line: &http::HeaderValue| {
-        line.as_bytes().split(|byte| *byte == b',').any(|item| item.trim_ascii().eq_ignore_ascii_case(b"close"))
-    };
-    let is_reusable = is_sent == Some(true)
-        && head.version == Version::HTTP_11
-        && !head.headers.get_all(CONNECTION).iter().any(closes);
+    let closes = list_items(&head.headers, CONNECTION).any(|item| item.eq_ignore_ascii_case(b"close"));
+    let is_reusable = is_sent == Some(true) && head.version == Version::HTTP_11 && !closes;
     let pool = is_reusable.then(|| Arc::clone(pool));
     let mut answer = Answer { line: Some(line), decoder: Decoder::new(&head)?, early: Vec::new(), fault: None, pool };
-    let mut early = Vec::new();
-    let decoded = answer.decoder.decode(&received[length..], &mut early);
-    answer.early = early;
+    let decoded = answer.decoder.decode(&received[length..], |piece| answer.early.extend_from_slice(piece));
     answer.note(decoded);
     Ok(Response::from_parts(head, answer))
 }
@@ -181,22 +176,27 @@ impl Answer {
         self.decoder.trailers.take()
     }
 
-    /// None at the end of the body.
-    pub fn poll_chunk(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Bytes>, SendError>> {
-        let mut chunk = std::mem::take(&mut self.early);
-        while chunk.is_empty() {
-            let Some(line) = &mut self.line else {
-                return Poll::Ready(self.fault.take().map_or(Ok(None), |fault| Err(fault.into())));
-            };
-            let decoded =
-                line.poll_read(context, |bytes| (!bytes.is_empty()).then(|| self.decoder.decode(bytes, &mut chunk)));
-            match ready!(decoded)? {
-                Some(decoded) => self.note(decoded),
-                None if self.ends_by_closing() => self.line = None,
-                None => return Poll::Ready(Err(SendError::Closed)),
-            }
+    /// Gives `take` the body's bytes from one read, and returns how many that read. None at the end of the body.
+    pub fn poll_more(
+        &mut self,
+        context: &mut Context<'_>,
+        mut take: impl FnMut(&[u8]),
+    ) -> Poll<Result<Option<usize>, SendError>> {
+        if !self.early.is_empty() {
+            take(&self.early);
+            return Poll::Ready(Ok(Some(std::mem::take(&mut self.early).len())));
         }
-        Poll::Ready(Ok(Some(chunk.into())))
+        let Some(line) = &mut self.line else {
+            return Poll::Ready(self.fault.take().map_or(Ok(None), |fault| Err(fault.into())));
+        };
+        let (length, decoded) =
+            ready!(line.poll_read(context, |bytes| (bytes.len(), self.decoder.decode(bytes, take))))?;
+        match length {
+            0 if self.ends_by_closing() => self.line = None,
+            0 => return Poll::Ready(Err(SendError::Closed)),
+            _ => self.note(decoded),
+        }
+        Poll::Ready(Ok(Some(length)))
     }
 
     pub fn cancel(&mut self) {

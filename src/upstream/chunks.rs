@@ -4,6 +4,8 @@ use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::response::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
+use crate::wire::list_items;
+
 /// Of a chunk's size with its extensions, and of all trailers.
 const LONGEST_LINES: usize = 16 << 10;
 pub const MOST_HEADERS: usize = 128;
@@ -44,12 +46,11 @@ pub fn header_map(fields: &[httparse::Header<'_>]) -> Result<HeaderMap, Malforme
 
 impl Decoder {
     pub fn new(head: &Parts) -> Result<Self, Malformed> {
-        let items =
-            |name| head.headers.get_all(name).into_iter().flat_map(|line| line.as_bytes().split(|byte| *byte == b','));
-        let mut lengths = items(CONTENT_LENGTH).map(|text| str::from_utf8(text).ok()?.trim().parse::<u64>().ok());
+        let items = |name| list_items(&head.headers, name);
+        let mut lengths = items(CONTENT_LENGTH).map(|text| str::from_utf8(text).ok()?.parse::<u64>().ok());
         let state = match (items(TRANSFER_ENCODING).next_back(), lengths.next()) {
             _ if matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) => State::Done,
-            (Some(coding), _) if coding.trim_ascii().eq_ignore_ascii_case(b"chunked") => State::Size,
+            (Some(coding), _) if coding.eq_ignore_ascii_case(b"chunked") => State::Size,
             (Some(_), _) | (None, None) => State::UntilClosed,
             (None, Some(Some(length))) if lengths.all(|other| other == Some(length)) => {
                 if length == 0 {
@@ -71,12 +72,12 @@ impl Decoder {
         self.state == State::UntilClosed
     }
 
-    /// Appends the body's bytes in `input` to `body`, and returns how many came after its end.
-    pub fn decode(&mut self, mut input: &[u8], body: &mut Vec<u8>) -> Result<usize, Malformed> {
+    /// Gives `body` the body's bytes in `input`, and returns how many came after its end.
+    pub fn decode(&mut self, mut input: &[u8], mut body: impl FnMut(&[u8])) -> Result<usize, Malformed> {
         while !input.is_empty() {
             let mut take = |left: u64| {
                 let (own, rest) = input.split_at(left.min(input.len() as u64) as usize);
-                body.extend_from_slice(own);
+                body(own);
                 input = rest;
                 Some(left - own.len() as u64).filter(|left| *left > 0)
             };

@@ -1,8 +1,7 @@
 //! Cuts a stream into server-sent events or JSON lines, wherever its chunks happen to end.
 
+use std::borrow::Cow;
 use std::ops::Range;
-
-use bytes::{Bytes, BytesMut};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Framing {
@@ -10,39 +9,34 @@ pub enum Framing {
     Lines,
 }
 
-pub enum Piece {
+pub enum Piece<'a> {
     /// With its terminator.
-    Event(Bytes),
+    Event(Cow<'a, [u8]>),
     /// Part of an event that is over the limit.
-    Unread(Bytes),
+    Unread(Cow<'a, [u8]>),
 }
 
 pub struct Splitter {
     framing: Framing,
     limit: usize,
-    /// What has not been looked at, and the start of the event that it continues.
-    fresh: Bytes,
-    partial: BytesMut,
+    /// The start of an event whose end has not come.
+    partial: Vec<u8>,
     is_oversized: bool,
     line_is_empty: bool,
 }
 
 impl Splitter {
     pub fn new(framing: Framing, limit: usize) -> Self {
-        Self { framing, limit, fresh: Bytes::new(), partial: BytesMut::new(), is_oversized: false, line_is_empty: true }
+        Self { framing, limit, partial: Vec::new(), is_oversized: false, line_is_empty: true }
     }
 
-    /// Call `next` until it gives None before pushing again.
-    pub fn push(&mut self, chunk: Bytes) {
-        self.fresh = chunk;
-    }
-
-    pub fn next(&mut self) -> Option<Piece> {
-        if self.fresh.is_empty() {
+    /// Takes a piece from the front of `input`. None once it has taken all.
+    pub fn next<'a>(&mut self, input: &mut &'a [u8]) -> Option<Piece<'a>> {
+        if input.is_empty() {
             return None;
         }
-        let end = self.find_end();
-        let mut bytes = self.fresh.split_to(end.unwrap_or(self.fresh.len()));
+        let end = self.find_end(input);
+        let mut bytes = Cow::Borrowed(input.split_off(..end.unwrap_or(input.len()))?);
         let is_oversized = self.is_oversized || self.partial.len() + bytes.len() > self.limit;
         self.is_oversized = is_oversized && end.is_none();
         if !self.partial.is_empty() || end.is_none() {
@@ -50,14 +44,14 @@ impl Splitter {
             if end.is_none() && !is_oversized {
                 return None;
             }
-            bytes = std::mem::take(&mut self.partial).freeze();
+            bytes = std::mem::take(&mut self.partial).into();
         }
         Some(if is_oversized { Piece::Unread(bytes) } else { Piece::Event(bytes) })
     }
 
     /// The last event, if the stream ended without its terminator.
-    pub fn rest(&mut self) -> Option<Bytes> {
-        Some(std::mem::take(&mut self.partial).freeze()).filter(|rest| !rest.is_empty())
+    pub fn rest(&mut self) -> Option<Vec<u8>> {
+        Some(std::mem::take(&mut self.partial)).filter(|rest| !rest.is_empty())
     }
 
     /// Part of an event has been passed on, and its end has not.
@@ -65,21 +59,17 @@ impl Splitter {
         self.is_oversized
     }
 
-    pub fn take_unsplit(&mut self) -> Option<Bytes> {
-        Some(std::mem::take(&mut self.fresh)).filter(|fresh| !fresh.is_empty())
-    }
-
-    fn find_end(&mut self) -> Option<usize> {
+    fn find_end(&mut self, input: &[u8]) -> Option<usize> {
         let is_blank = |line: &[u8]| line.iter().all(|byte| *byte == b'\r');
         let mut start = 0;
-        for end in memchr::memchr_iter(b'\n', &self.fresh) {
-            let was_blank = std::mem::replace(&mut self.line_is_empty, true) && is_blank(&self.fresh[start..end]);
+        for end in memchr::memchr_iter(b'\n', input) {
+            let was_blank = std::mem::replace(&mut self.line_is_empty, true) && is_blank(&input[start..end]);
             if was_blank || self.framing == Framing::Lines {
                 return Some(end + 1);
             }
             start = end + 1;
         }
-        self.line_is_empty &= is_blank(&self.fresh[start..]);
+        self.line_is_empty &= is_blank(&input[start..]);
         None
     }
 }

@@ -49,7 +49,8 @@ impl Pattern {
 
     /// If `event` fits, counts it and returns what to cut from it, which may be nothing.
     pub fn read(&self, event: &[u8], tally: &mut Tally) -> Option<Range<usize>> {
-        let (mut fixed, mut rest, mut cut, mut text, mut output) = (&self.fixed[..], event, 0..0, &[][..], None);
+        let (mut fixed, mut rest, mut cut, mut text, mut output) =
+            (&self.fixed[..], event, 0..0, TextSize::default(), None);
         for (before, part) in self.parts.iter().flatten() {
             rest = rest.strip_prefix(fixed.split_off(..usize::from(*before))?)?;
             match part {
@@ -61,17 +62,22 @@ impl Pattern {
             }
         }
         (rest == fixed).then(|| {
-            tally.add_text(self.choice, TextSize::of_bytes(text));
+            tally.add_text(self.choice, text);
             output.into_iter().for_each(|output| tally.count_choice(self.choice, output));
             cut
         })
     }
 }
 
-/// Up to a quote or an escape, at which the pattern's own quote then fails to match.
-fn take_text<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let text = rest.split_off(..rest.iter().position(|byte| matches!(byte, b'"' | b'\\' | ..b' '))?)?;
-    (text.is_ascii() || str::from_utf8(text).is_ok()).then_some(text)
+/// Up to a quote. It stops early at an escape that is not a single character's, and the pattern then fails to match.
+fn take_text(rest: &mut &[u8]) -> Option<TextSize> {
+    let mut size = TextSize::default();
+    loop {
+        let text = rest.split_off(..rest.iter().position(|byte| matches!(byte, b'"' | b'\\' | ..b' '))?)?;
+        size += (text.is_ascii() || str::from_utf8(text).is_ok()).then(|| TextSize::of_bytes(text))?;
+        let [b'\\', b'n' | b't' | b'r' | b'"' | b'\\', after @ ..] = *rest else { return Some(size) };
+        (*rest, size.ascii_bytes) = (after, size.ascii_bytes + 1);
+    }
 }
 
 fn take_count(rest: &mut &[u8]) -> Option<u64> {

@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use bytes::{Bytes, BytesMut};
-
 use super::framing::{Fields, Piece, Splitter};
 use super::json::{Members, appended};
 use super::pattern::Pattern;
@@ -12,12 +10,12 @@ use super::{Added, Api, Framing, Tally};
 
 /// An event, and where its JSON is if it can take a receipt.
 struct Kept {
-    bytes: Bytes,
+    bytes: Vec<u8>,
     json: Option<Range<usize>>,
 }
 
-/// There is nearly always one, which then takes no allocation.
-type Ready = smallvec::SmallVec<[Bytes; 1]>;
+/// What the client can have now. A token's event takes no allocation.
+pub type Ready = smallvec::SmallVec<[u8; 1024]>;
 
 pub struct Relay {
     splitter: Splitter,
@@ -26,11 +24,11 @@ pub struct Relay {
     inline: bool,
     /// After an `id:`, the OpenAI SDK takes a comment for an empty event and fails on it.
     has_ids: bool,
-    ready: Ready,
     /// The latest usage frame, while an inline receipt may yet belong in it.
     usage: Option<Kept>,
     last: Option<Kept>,
     has_ended: bool,
+    after_end: Vec<u8>,
     /// That of the last event, and how many in a row have fitted none.
     pattern: Option<Pattern>,
     misfits: u32,
@@ -45,10 +43,10 @@ impl Relay {
             added,
             inline,
             has_ids: false,
-            ready: Ready::default(),
             usage: None,
             last: None,
             has_ended: false,
+            after_end: Vec::new(),
             pattern: None,
             misfits: 0,
         }
@@ -60,21 +58,16 @@ impl Relay {
         self.misfits = u32::MAX;
     }
 
-    /// Call `step` until it returns false before pushing again.
-    pub fn push(&mut self, chunk: Bytes) {
-        self.splitter.push(chunk);
-    }
-
-    /// Reads one event into `tally`. It stops for good at the last event.
-    pub fn step(&mut self, tally: &mut Tally) -> bool {
+    /// Takes one event from the front of `input`, and reads it into `tally`. False once it has taken all.
+    pub fn step(&mut self, input: &mut &[u8], tally: &mut Tally, ready: &mut Ready) -> bool {
         if self.has_ended {
-            return false;
+            self.after_end.extend_from_slice(std::mem::take(input));
         }
-        match self.splitter.next() {
-            Some(Piece::Event(event)) => self.read(event, tally),
+        match self.splitter.next(input) {
+            Some(Piece::Event(event)) => self.read(&event, tally, ready),
             Some(Piece::Unread(bytes)) => {
                 tally.has_gaps = true;
-                self.pass(bytes);
+                self.pass(&bytes, ready);
             }
             None => return false,
         }
@@ -82,14 +75,13 @@ impl Relay {
     }
 
     /// The server has sent all that it will.
-    pub fn finish(&mut self, tally: &mut Tally) {
-        if let Some(rest) = self.splitter.rest() {
-            // What is appended to an unfinished event would become part of it.
-            let before = self.ready.len();
-            self.read(rest, tally);
-            if self.last.is_none() && self.usage.is_none() && self.ready.len() > before {
-                self.last = self.ready.pop().map(|bytes| Kept { bytes, json: None });
-            }
+    pub fn finish(&mut self, tally: &mut Tally, ready: &mut Ready) {
+        let Some(rest) = self.splitter.rest() else { return };
+        let start = ready.len() + self.usage.as_ref().map_or(0, |kept| kept.bytes.len());
+        self.read(&rest, tally, ready);
+        // What is appended to an unfinished event would become part of it.
+        if ready.len() > start {
+            self.last = Some(Kept { bytes: ready.drain(start..).collect(), json: None });
         }
     }
 
@@ -99,61 +91,54 @@ impl Relay {
 
     /// Makes an event of submeter's the last, in place of all that is unread. False in the middle of another.
     pub fn end_with(&mut self, event: impl FnOnce(Framing) -> String) -> bool {
-        self.splitter.take_unsplit();
         self.has_ended = !self.splitter.is_inside_event();
         self.last = self.has_ended.then(|| Kept { bytes: event(self.framing).into(), json: None });
         self.has_ended
     }
 
-    /// What the client can have now.
-    pub fn take(&mut self) -> Option<Bytes> {
-        match self.ready.len() {
-            0 | 1 => self.ready.pop(),
-            _ => Some(std::mem::take(&mut self.ready).concat().into()),
-        }
-    }
-
-    /// Releases the end of the stream with the receipt in it, and whatever came after.
-    pub fn close(&mut self, api: Api, receipt: &str) {
-        let (mut usage, mut last) = (self.usage.take(), self.last.take());
+    /// The end of the stream with the receipt in it, and whatever came after.
+    pub fn close(&mut self, api: Api, receipt: &str) -> Vec<u8> {
+        let (mut usage, mut last, mut end) = (self.usage.take(), self.last.take(), Vec::new());
         if self.inline {
             let is_placed = [&mut usage, &mut last].into_iter().flatten().any(|kept| kept.insert(receipt));
             if !is_placed && api == Api::OpenAi {
-                self.ready.push(format!("data: {{\"choices\":[],\"submeter\":{receipt}}}\n\n").into());
+                end.push(format!("data: {{\"choices\":[],\"submeter\":{receipt}}}\n\n").into_bytes());
             }
         }
         let last = last.or_else(|| usage.take());
-        self.ready.extend(usage.map(|kept| kept.bytes));
+        end.extend(usage.map(|kept| kept.bytes));
         if self.framing == Framing::Events && !self.has_ids && !self.splitter.is_inside_event() {
-            self.ready.push(format!(": energy {receipt}\n\n").into());
+            end.push(format!(": energy {receipt}\n\n").into_bytes());
         }
-        self.ready.extend(last.map(|kept| kept.bytes));
-        self.ready.extend(self.splitter.take_unsplit());
+        end.extend(last.map(|kept| kept.bytes));
+        end.push(std::mem::take(&mut self.after_end));
+        end.concat()
     }
 
-    fn read(&mut self, event: Bytes, tally: &mut Tally) {
-        if let Some(cut) = self.pattern.as_ref().and_then(|pattern| pattern.read(&event, tally)) {
-            self.misfits = 0;
-            return self.pass(if cut.is_empty() {
-                event
-            } else {
-                [&event[..cut.start], &event[cut.end..]].concat().into()
-            });
-        }
+    fn read(&mut self, event: &[u8], tally: &mut Tally, ready: &mut Ready) {
+        let Some(cut) = self.pattern.as_ref().and_then(|pattern| pattern.read(event, tally)) else {
+            return self.parse(event, tally, ready);
+        };
+        self.misfits = 0;
+        self.pass(&event[..cut.start], ready);
+        ready.extend_from_slice(&event[cut.end..]);
+    }
+
+    fn parse(&mut self, event: &[u8], tally: &mut Tally, ready: &mut Ready) {
         (self.pattern, self.misfits) = (None, self.misfits.saturating_add(1));
-        let fields = Fields::of(self.framing, &event);
+        let fields = Fields::of(self.framing, event);
         tally.failed |= fields.is_error;
-        let frame = fields.data.clone().map(|data| self.read_data(&event, data, &fields.more_data, tally));
+        let frame = fields.data.clone().map(|data| self.read_data(event, data, &fields.more_data, tally));
         let Some((frame, json)) = frame else {
             self.has_ids |= fields.has_id;
-            return self.pass(event);
+            return self.pass(event, ready);
         };
         // A stream that has no pattern is asked for one less and less often.
         if let Some(span) = json.clone().filter(|_| self.misfits.is_power_of_two()) {
             let layout = str::from_utf8(&event[span.clone()]).ok().and_then(|json| shapes::layout(json, &frame, tally));
-            self.pattern = layout.and_then(|layout| Pattern::new(&event, span.start, layout));
+            self.pattern = layout.and_then(|layout| Pattern::new(event, span.start, layout));
         }
-        let mut kept = Kept { bytes: event, json };
+        let mut kept = Kept { bytes: event.to_vec(), json };
         match frame.edit {
             Edit::Drop => return,
             Edit::Replace(span, text) => kept.replace(span, text),
@@ -161,16 +146,17 @@ impl Relay {
         }
         if frame.is_last {
             if frame.has_usage {
-                self.ready.extend(self.usage.take().map(|kept| kept.bytes));
+                self.release_usage(ready);
             }
             (self.last, self.has_ended) = (Some(kept), true);
             return;
         }
         self.has_ids |= fields.has_id;
         if frame.has_usage && self.inline {
-            self.ready.extend(self.usage.replace(kept).map(|kept| kept.bytes));
+            self.release_usage(ready);
+            self.usage = Some(kept);
         } else {
-            self.pass(kept.bytes);
+            self.pass(&kept.bytes, ready);
         }
     }
 
@@ -195,21 +181,23 @@ impl Relay {
         (read(&String::from_utf8_lossy(&lines.join(&b'\n'))), None)
     }
 
-    fn pass(&mut self, bytes: Bytes) {
-        self.ready.extend(self.usage.take().map(|kept| kept.bytes));
-        self.ready.push(bytes);
+    fn pass(&mut self, bytes: &[u8], ready: &mut Ready) {
+        self.release_usage(ready);
+        ready.extend_from_slice(bytes);
+    }
+
+    fn release_usage(&mut self, ready: &mut Ready) {
+        if let Some(kept) = self.usage.take() {
+            ready.extend_from_slice(&kept.bytes);
+        }
     }
 }
 
 impl Kept {
     fn replace(&mut self, span: Range<usize>, text: &str) {
         let Some(json) = &mut self.json else { return };
-        let mut edited = BytesMut::with_capacity(self.bytes.len() - span.len() + text.len());
-        edited.extend_from_slice(&self.bytes[..json.start + span.start]);
-        edited.extend_from_slice(text.as_bytes());
-        edited.extend_from_slice(&self.bytes[json.start + span.end..]);
         json.end = json.end - span.len() + text.len();
-        self.bytes = edited.freeze();
+        self.bytes.splice(json.start + span.start..json.start + span.end, text.bytes());
     }
 
     fn insert(&mut self, receipt: &str) -> bool {

@@ -1,9 +1,9 @@
 //! What a response has said so far about its tokens.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::value::RawValue;
+use smallvec::SmallVec;
 
 use super::Call;
 use super::json::parse;
@@ -11,7 +11,7 @@ use super::request::{MOST_CHOICES, bounded_name};
 use super::text::TextSize;
 
 /// A prompt as the server counted it.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Input {
     /// Cached ones included.
     pub tokens: u64,
@@ -31,6 +31,27 @@ struct Choice {
     finished: bool,
 }
 
+/// In order. There is nearly always one, which then takes no allocation.
+#[derive(Clone, Debug, Default)]
+struct ByIndex<T>(SmallVec<[(u32, T); 1]>);
+
+impl<T: Default> ByIndex<T> {
+    fn entry(&mut self, index: u32) -> &mut T {
+        let index = index.min(MOST_CHOICES);
+        let found = self.0.binary_search_by_key(&index, |(own, _)| *own);
+        let (Ok(at) | Err(at)) = found.inspect_err(|at| self.0.insert(*at, (index, T::default())));
+        &mut self.0[at].1
+    }
+
+    fn values(&self) -> impl Iterator<Item = &T> {
+        self.0.iter().map(|(_, value)| value)
+    }
+
+    fn len(&self) -> usize {
+        self.0.len()
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Tally {
     pub call: Call,
@@ -48,8 +69,8 @@ pub struct Tally {
     pub(super) input: Option<Input>,
     pub(super) output: Option<u64>,
     pub(super) text: TextSize,
-    prompts: BTreeMap<u32, Input>,
-    choices: BTreeMap<u32, Choice>,
+    prompts: ByIndex<Input>,
+    choices: ByIndex<Choice>,
     finished: u32,
     last_finished: u32,
     progress: u64,
@@ -70,8 +91,8 @@ impl Tally {
             input: None,
             output: None,
             text: TextSize::default(),
-            prompts: BTreeMap::new(),
-            choices: BTreeMap::new(),
+            prompts: ByIndex::default(),
+            choices: ByIndex::default(),
             finished: 0,
             last_finished: 0,
             progress: 0,
@@ -104,7 +125,7 @@ impl Tally {
     }
 
     pub(super) fn add_text(&mut self, index: u32, size: TextSize) {
-        let choice = self.choices.entry(index.min(MOST_CHOICES)).or_default();
+        let choice = self.choices.entry(index);
         if !size.is_empty() {
             choice.uncounted += size;
             self.text += size;
@@ -117,7 +138,7 @@ impl Tally {
 
     /// A running total replaces the one before it.
     pub(super) fn count_choice(&mut self, index: u32, output: u64) {
-        let choice = self.choices.entry(index.min(MOST_CHOICES)).or_default();
+        let choice = self.choices.entry(index);
         let output = output.min(MOST_TOKENS);
         self.progress += output.saturating_sub(choice.pieces);
         (choice.output, choice.pieces, choice.uncounted) =
@@ -127,8 +148,8 @@ impl Tally {
     /// Choices of one prompt each repeat its count, so it is kept once.
     pub(super) fn count_prompt(&mut self, index: u32, tokens: u64, cached: Option<u64>) {
         let prompt = if self.call.prompts > 1 { index.min(MOST_CHOICES) / self.call.choices_each } else { 0 };
-        let cached = cached.or(self.prompts.get(&prompt).and_then(|input| input.cached));
-        self.prompts.insert(prompt, Input::new(tokens, cached));
+        let input = self.prompts.entry(prompt);
+        *input = Input::new(tokens, cached.or(input.cached));
     }
 
     pub(super) fn count_input(&mut self, tokens: u64, cached: Option<u64>) {
@@ -141,7 +162,7 @@ impl Tally {
     }
 
     pub(super) fn finish(&mut self, index: u32, reason: Option<String>) {
-        let choice = self.choices.entry(index.min(MOST_CHOICES)).or_default();
+        let choice = self.choices.entry(index);
         self.finished += u32::from(!std::mem::replace(&mut choice.finished, true));
         self.last_finished = index;
         self.finish_reason = reason.map(bounded_name).or(self.finish_reason.take());

@@ -4,7 +4,6 @@ mod counting;
 mod routes;
 mod splitting;
 
-use bytes::Bytes;
 use http::Method;
 use serde::Deserialize;
 
@@ -74,19 +73,15 @@ impl Exchange {
     }
 
     fn relay(&self, added: Added, inline: bool, mut chunk_size: impl FnMut() -> usize) -> Seen {
-        let (mut tally, mut client) = (Tally::new(self.call()), Vec::new());
-        let mut relay = Relay::new(self.framing().unwrap(), added, inline, 1 << 16);
-        let mut rest = Bytes::from(self.response.clone());
-        while !rest.is_empty() && !relay.has_ended() {
-            relay.push(rest.split_to(chunk_size().min(rest.len())));
-            while relay.step(&mut tally) {}
-            client.extend(relay.take());
+        let (mut tally, mut client) = (Tally::new(self.call()), Ready::new());
+        let (mut relay, mut rest) =
+            (Relay::new(self.framing().unwrap(), added, inline, 1 << 16), self.response.as_bytes());
+        while !rest.is_empty() {
+            let mut chunk = rest.split_off(..chunk_size().min(rest.len())).unwrap();
+            while relay.step(&mut chunk, &mut tally, &mut client) {}
         }
-        if !relay.has_ended() {
-            relay.finish(&mut tally);
-        }
-        relay.close(tally.call.endpoint.api, RECEIPT);
-        client.extend(relay.take().into_iter().chain([rest]));
-        Seen { tally, client: String::from_utf8(client.concat()).unwrap() }
+        relay.finish(&mut tally, &mut client);
+        client.extend(relay.close(tally.call.endpoint.api, RECEIPT));
+        Seen { tally, client: String::from_utf8(client.into_vec()).unwrap() }
     }
 }
