@@ -23,10 +23,8 @@ use crate::sensor::{Channel, Sampler, Source};
 use crate::setting::Address;
 use crate::settle::{Books, Setup, count_spending};
 use crate::telemetry::{Destinations, Metrics, SpanExport, TelemetryError, Watched};
-use crate::upstream::{Status, Upstream, UpstreamError};
+use crate::upstream::{Upstream, UpstreamError, watch};
 
-const PROBE_WHILE_READY: Duration = Duration::from_secs(15);
-const PROBE_WHILE_NOT_READY: Duration = Duration::from_secs(1);
 const LAST_RECEIPTS_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
@@ -163,7 +161,8 @@ impl Service {
         for (source, books) in feeds.into_iter().map(|source| (source, Arc::clone(&books))) {
             tasks.spawn(source.follow(move |feed, series| books.feed_update(feed, series)));
         }
-        tasks.spawn(watch(upstreams.clone(), Arc::clone(&books)));
+        let loading_books = Arc::clone(&books);
+        tasks.spawn(watch(upstreams.clone(), move |is_down| loading_books.set_server_loading(is_down)));
         let admin = Admin {
             access: Access::new(config.admin, &config.admin_hosts),
             watched,
@@ -224,22 +223,4 @@ impl Service {
 
 fn listen(Address(address): Address, flag: &'static str) -> Result<(TcpListener, SocketAddr), ServiceError> {
     listener::bind(address).map_err(|error| ServiceError::Listen(address, error, flag))
-}
-
-/// Keeps each upstream's kind and readiness current, and tells the meter while one is starting.
-async fn watch(upstreams: Vec<Arc<Upstream>>, books: Arc<Books>) {
-    let is_down = |upstream: &Upstream| matches!(upstream.status(), Some(Status::NotReady(_)));
-    let mut next_full_round = tokio::time::Instant::now();
-    loop {
-        let is_full_round = tokio::time::Instant::now() >= next_full_round;
-        if is_full_round {
-            next_full_round = tokio::time::Instant::now() + PROBE_WHILE_READY;
-        }
-        for upstream in upstreams.iter().filter(|upstream| is_full_round || is_down(upstream)) {
-            upstream.probe(None).await;
-        }
-        upstreams.iter().for_each(|upstream| upstream.close_old_connections());
-        books.set_server_loading(upstreams.iter().any(|upstream| is_down(upstream)));
-        tokio::time::sleep(PROBE_WHILE_NOT_READY).await;
-    }
 }

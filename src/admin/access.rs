@@ -9,7 +9,7 @@ use http::uri::Authority;
 use http::{HeaderMap, HeaderValue};
 use serde::Deserialize;
 
-use crate::setting::{Address, List};
+use crate::setting::{Address, List, variable};
 use crate::tenant::{KeyHash, bearer_token};
 
 const TOKEN_VARIABLE: &str = "SUBMETER_ADMIN_TOKEN";
@@ -43,11 +43,10 @@ pub struct Access {
 
 impl Access {
     pub fn new(Address(address): Address, hosts: &[String]) -> Self {
-        let token = std::env::var(TOKEN_VARIABLE).ok().filter(|token| !token.trim().is_empty());
         Self {
             is_loopback: address.ip().to_canonical().is_loopback(),
             hosts: hosts.iter().map(|host| host.trim().to_ascii_lowercase()).collect(),
-            token: token.map(|token| KeyHash::of(token.trim().as_bytes())),
+            token: variable(TOKEN_VARIABLE).map(|token| KeyHash::of(token.as_bytes())),
         }
     }
 

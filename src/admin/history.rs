@@ -6,13 +6,12 @@ use axum::extract::{Query, State};
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
-use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::Admin;
-use crate::ledger::{LedgerError, Period, Reader};
+use crate::ledger::{LedgerError, Reader};
 use crate::output::Format;
-use crate::report::{Dimension, Moment, Report, Scope};
+use crate::report::{Dimension, Moment, Report, Scope, period_between};
 
 const RECENT_RECEIPTS: u32 = 20;
 const JSON: [(http::HeaderName, &str); 1] = [(CONTENT_TYPE, "application/json")];
@@ -63,14 +62,10 @@ impl Admin {
         let zone = self.watched.books.time_zone();
         let moment = |typed: Option<String>| {
             let moment = typed.filter(|typed| !typed.is_empty()).map(|typed| typed.parse::<Moment>()).transpose();
-            moment
-                .map(|own| own.map(|own| own.resolve(&zone, Timestamp::now())))
-                .map_err(|cure| QueryError::Mistyped(cure.to_owned()))
+            moment.map_err(|cure| QueryError::Mistyped(cure.to_owned()))
         };
-        let period = Period { since: moment(asked.since)?, until: moment(asked.until)? };
-        if period.since.zip(period.until).is_some_and(|(since, until)| since > until) {
-            return Err(QueryError::Mistyped("the period ends before it begins".to_owned()));
-        }
+        let period = period_between([moment(asked.since)?, moment(asked.until)?], &zone)
+            .map_err(|_| QueryError::Mistyped("the period ends before it begins".to_owned()))?;
         let by = asked.by.as_deref().unwrap_or("tenant").split(',').map(str::parse::<Dimension>);
         let by = by.collect::<Result<_, _>>().map_err(QueryError::Mistyped)?;
         self.read(move |reader| {

@@ -12,23 +12,20 @@ mod report;
 mod selection;
 mod serve;
 mod statement;
+mod target;
 
 use std::io::{self, Write};
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use jiff::Timestamp;
 
-use crate::config::{Config, ConfigError};
-use crate::http_client::Url;
+use self::target::Target;
+use crate::config::ConfigError;
 use crate::ledger::LedgerError;
-use crate::receipt::Tags;
-use crate::sensor::{Selection, SensorError};
+use crate::sensor::SensorError;
 use crate::service::ServiceError;
-use crate::setting::Address;
 use crate::telemetry::TelemetryError;
-use crate::tenant::read_tags;
 use crate::upstream::UpstreamError;
 
 /// Gives every request to a self-hosted model server a receipt: tokens, joules, cost and carbon.
@@ -99,57 +96,6 @@ enum CliError {
     Logged,
     #[error("{0}")]
     Failed(String),
-}
-
-#[derive(Args)]
-struct Target {
-    /// The model server, such as http://127.0.0.1:8000
-    #[arg(long, value_name = "URL", env = "SUBMETER_UPSTREAM")]
-    upstream: Option<Url>,
-    /// Where clients connect [default: 127.0.0.1:8787]
-    #[arg(long, value_name = "ADDRESS", env = "SUBMETER_LISTEN")]
-    listen: Option<Address>,
-    /// Where the dashboard, /healthz, /readyz and /metrics are [default: 127.0.0.1:8788]
-    #[arg(long, value_name = "ADDRESS", env = "SUBMETER_ADMIN")]
-    admin: Option<Address>,
-    /// The settings file
-    #[arg(long, value_name = "FILE", env = "SUBMETER_CONFIG")]
-    config: Option<PathBuf>,
-    /// The ledger's folder [default: ~/.local/share/submeter]
-    #[arg(long, value_name = "DIR", env = "SUBMETER_DATA_DIR")]
-    data_dir: Option<PathBuf>,
-    /// The GPUs to meter: UUIDs or indexes with commas between, or all
-    #[arg(long, value_name = "IDS", env = "SUBMETER_DEVICES")]
-    devices: Option<Selection>,
-    /// In place of url in [energy.prometheus]
-    #[arg(long, value_name = "URL", env = "SUBMETER_ENERGY_URL")]
-    energy_url: Option<Url>,
-    /// Added to labels in [energy.prometheus]
-    #[arg(long, value_name = "KEY=VALUE,...", env = "SUBMETER_ENERGY_LABELS", value_parser = labels)]
-    energy_labels: Option<Tags>,
-}
-
-fn labels(typed: &str) -> Result<Tags, &'static str> {
-    read_tags([typed.as_bytes()].into_iter()).map_err(|_| "write them like pod=chat-0,namespace=ai")
-}
-
-impl Target {
-    fn load(self) -> Result<Config, ConfigError> {
-        let mut config = Config::load(self.config.as_deref())?;
-        config.override_upstream(self.upstream, self.listen)?;
-        config.energy.devices = self.devices.or(config.energy.devices);
-        match &mut config.energy.prometheus {
-            Some(own) => {
-                own.url = self.energy_url.unwrap_or_else(|| own.url.clone());
-                own.labels.extend(self.energy_labels.unwrap_or_default());
-            }
-            None if self.energy_url.is_some() || self.energy_labels.is_some() => {
-                return Err(ConfigError::NoEnergyEndpoint);
-            }
-            None => {}
-        }
-        Ok(Config { admin: self.admin.unwrap_or(config.admin), data_dir: self.data_dir.or(config.data_dir), ..config })
-    }
 }
 
 /// Runs the `submeter` command with the process's arguments.

@@ -2,12 +2,10 @@
 
 use std::path::PathBuf;
 
-use jiff::Timestamp;
-
 use super::CliError;
 use crate::config::Config;
-use crate::ledger::{Period, Reader};
-use crate::report::{Moment, Scope};
+use crate::ledger::Reader;
+use crate::report::{Moment, Scope, period_between};
 
 #[derive(clap::Args)]
 pub struct Selection {
@@ -46,11 +44,7 @@ impl Ledgers {
 impl Selection {
     pub fn open(self) -> Result<Scope, CliError> {
         let (scope, _) = self.ledgers.open()?;
-        let [since, until] =
-            [self.since, self.until].map(|moment| moment.map(|moment| moment.resolve(&scope.zone, Timestamp::now())));
-        match since.zip(until) {
-            Some((since, until)) if since > until => Err(CliError::EmptyPeriod(since, until)),
-            _ => Ok(Scope { period: Period { since, until }, ..scope }),
-        }
+        let period = period_between([self.since, self.until], &scope.zone);
+        Ok(Scope { period: period.map_err(|(since, until)| CliError::EmptyPeriod(since, until))?, ..scope })
     }
 }

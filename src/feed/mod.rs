@@ -13,7 +13,7 @@ pub use self::settings::FeedSettings;
 use self::settings::PueFeed;
 use crate::http_client::{FetchError, Fetcher, TlsError, Url};
 use crate::pricing::{Feed, Point, Series};
-use crate::setting::Span;
+use crate::setting::{Span, variable};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
@@ -54,8 +54,7 @@ impl Source {
         let base = |url: &Option<Url>, usual| url.clone().unwrap_or(Url(Uri::from_static(usual)));
         let mut sources = Vec::new();
         if let Some(own) = &settings.carbon {
-            let token = std::env::var(&own.token_env).ok().filter(|token| !token.trim().is_empty());
-            let token = token.and_then(|token| HeaderValue::try_from(token.trim()).ok());
+            let token = variable(&own.token_env).and_then(|token| HeaderValue::try_from(token).ok());
             let (url, kind) = (base(&own.url, "https://api.electricitymaps.com"), Kind::Carbon(own.zone()));
             let mut source = Self::new(Feed::Carbon, kind, url, or(own.interval, 900), or(own.max_age, 6 * 3600))?;
             source.headers.insert("auth-token", token.ok_or_else(|| FeedError::Token(own.token_env.clone()))?);

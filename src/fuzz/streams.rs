@@ -3,8 +3,9 @@
 use http::{Method, Response};
 
 use super::Choices;
+use crate::receipt::Tokens;
 use crate::upstream::Decoder;
-use crate::wire::{Added, Api, Call, Counts, Estimator, Framing, Ready, Relay, Route, ServerKind, Tally, read_whole};
+use crate::wire::{Added, Api, Call, Estimator, Framing, Ready, Relay, Route, ServerKind, Tally, read_whole};
 
 const RECEIPT: &str = "{\"id\":\"\u{1}receipt\"}";
 
@@ -27,7 +28,7 @@ impl Choices<'_> {
 }
 
 /// What the client gets, and the counts. In one piece, every event is parsed.
-fn relay(call: &Call, (added, inline): (Added, bool), stream: &[u8], piece: usize) -> (Vec<u8>, Counts) {
+fn relay(call: &Call, (added, inline): (Added, bool), stream: &[u8], piece: usize) -> (Vec<u8>, Tokens) {
     let framing = if call.endpoint.api == Api::Ollama { Framing::Lines } else { Framing::Events };
     let (mut relay, mut tally) = (Relay::new(framing, added, inline, 700), Tally::new(call.clone()));
     if piece == usize::MAX {
@@ -44,10 +45,10 @@ fn relay(call: &Call, (added, inline): (Added, bool), stream: &[u8], piece: usiz
     (client.into_vec(), sound_counts(&tally))
 }
 
-fn sound_counts(tally: &Tally) -> Counts {
+fn sound_counts(tally: &Tally) -> Tokens {
     let counts = Estimator::default().count(tally);
     assert!(counts.cached <= counts.input && counts.reasoning <= counts.output, "{counts:?}");
-    assert!(!counts.exact || counts.input.is_some() && counts.output.is_some(), "{counts:?}");
+    assert!(!counts.from_server || counts.input.is_some() && counts.output.is_some(), "{counts:?}");
     counts
 }
 

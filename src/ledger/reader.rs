@@ -56,6 +56,10 @@ impl Reader {
         Ok(rows::read_state(&self.connection, state)?)
     }
 
+    pub fn span_cursor(&self) -> Result<u64, LedgerError> {
+        Ok(rows::span_cursor(&self.connection)?)
+    }
+
     pub fn last_sequence(&self) -> Result<u64, LedgerError> {
         Ok(rows::number(&self.connection, "SELECT seq FROM sqlite_sequence", ())?.unsigned_abs())
     }
@@ -67,8 +71,7 @@ impl Reader {
 
     /// The next entries in the sequence.
     pub fn page(&self, after: u64, most: u32) -> Result<Vec<Entry>, LedgerError> {
-        let sql = "SELECT * FROM entries WHERE sequence > ? ORDER BY sequence LIMIT ?";
-        Ok(rows::entries(&self.connection, sql, (rows::integer(after), most))?)
+        Ok(rows::page(&self.connection, rows::integer(after), most.into())?)
     }
 
     /// The newest first.

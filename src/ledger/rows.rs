@@ -106,6 +106,11 @@ pub fn read_state(connection: &Connection, state: State) -> Result<Option<String
     connection.query_row("SELECT value FROM state WHERE key = ?", [state.key()], |row| row.get(0)).optional()
 }
 
+/// The last entry whose span a collector has answered for.
+pub fn span_cursor(connection: &Connection) -> Result<u64> {
+    Ok(read_state(connection, State::SpanCursor)?.and_then(|cursor| cursor.parse().ok()).unwrap_or(0))
+}
+
 pub fn write_state(connection: &Connection, state: State, value: &str) -> Result<()> {
     connection.prepare_cached("INSERT OR REPLACE INTO state VALUES (?, ?)")?.execute([state.key(), value]).map(drop)
 }
@@ -120,6 +125,11 @@ pub fn number(connection: &Connection, sql: &str, arguments: impl rusqlite::Para
 pub fn entries(connection: &Connection, sql: &str, arguments: impl rusqlite::Params) -> Result<Vec<Entry>> {
     let mut decoder = Decoder { connection, rates: HashMap::new() };
     connection.prepare_cached(sql)?.query_map(arguments, |row| decoder.entry(row))?.collect()
+}
+
+/// The next entries in the sequence.
+pub fn page(connection: &Connection, after: i64, most: i64) -> Result<Vec<Entry>> {
+    entries(connection, "SELECT * FROM entries WHERE sequence > ? ORDER BY sequence LIMIT ?", (after, most))
 }
 
 /// Fetches each set of rates once.

@@ -19,8 +19,7 @@ pub fn summarise_next(connection: &mut Connection, at_least: i64) -> Result<bool
     if rows::number(&transaction, "SELECT max(sequence) FROM entries", ())? - after < at_least {
         return Ok(false);
     }
-    let sql = "SELECT * FROM entries WHERE sequence > ? ORDER BY sequence LIMIT ?";
-    let entries = rows::entries(&transaction, sql, (after, BLOCK))?;
+    let entries = rows::page(&transaction, after, BLOCK)?;
     let last = entries.last().and_then(|entry| entry.common().sequence).map_or(after, rows::integer);
     for (quarter, summaries) in summarise(&entries) {
         let block = (quarter, after + 1, last, postcard::to_stdvec(&summaries)?);

@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use super::batch::{Batch, Record};
 use super::upkeep::{BLOCK, prune_next, summarise_next};
-use super::{Cursor, LedgerError, LedgerSettings, Reader, State, file_in, rows, start};
+use super::{Cursor, LedgerError, LedgerSettings, Reader, file_in, rows, start};
 use crate::entry::Entry;
 use crate::receipt::Receipt;
 
@@ -181,8 +181,8 @@ impl Writer {
 
     /// How far the slowest export has got, if there is any.
     fn exported(&self) -> Result<Option<u64>, LedgerError> {
-        let spans = rows::read_state(&self.connection, State::SpanCursor)?.and_then(|cursor| cursor.parse().ok());
-        Ok(Cursor::all(&self.folder)?.into_iter().chain(self.sends_spans.then_some(spans.unwrap_or(0))).min())
+        let spans = rows::span_cursor(&self.connection)?;
+        Ok(Cursor::all(&self.folder)?.into_iter().chain(self.sends_spans.then_some(spans)).min())
     }
 
     /// The log is the last place where an entry can be kept.

@@ -10,9 +10,9 @@ use http::{HeaderValue, Request};
 use http_body::Body as _;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::aside::in_place_or_aside;
 use super::refusal::Refusal;
 use super::{Limits, Room};
 use crate::setting::Size;
@@ -20,10 +20,6 @@ use crate::wire::{Added, Call, DecodeError, Endpoint, ServerKind, ask_for_counts
 
 const SLOWEST_BYTES_A_SECOND: f64 = 1024.0;
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
-/// More than this is parsed on another thread, so that it does not hold up other clients' tokens.
-const PARSED_IN_PLACE: usize = 256 << 10;
-/// Each such job can take a few times the largest body, which `Room` does not count.
-static ASIDE: Semaphore = Semaphore::const_new(2);
 
 pub async fn read_body(
     request: Request<Incoming>,
@@ -65,17 +61,6 @@ pub fn decline(request: Request<Incoming>) {
 /// Closing on a client that is still sending would reset the connection before it reads the refusal.
 fn discard(mut body: Incoming) {
     tokio::spawn(timeout(DISCARD_TIMEOUT, async move { while let Some(Ok(_)) = body.frame().await {} }));
-}
-
-pub async fn in_place_or_aside<T: Send + 'static>(
-    bytes: usize,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Option<T> {
-    if bytes <= PARSED_IN_PLACE {
-        return Some(work());
-    }
-    let turn = ASIDE.acquire().await.ok()?;
-    tokio::task::spawn_blocking(move || (work(), turn).0).await.ok()
 }
 
 pub struct Intake {

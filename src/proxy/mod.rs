@@ -1,5 +1,6 @@
 //! The data path: takes a client's request to its server, and the response back with a receipt.
 
+mod aside;
 mod body;
 mod exchange;
 mod headers;
@@ -10,6 +11,7 @@ mod pipe;
 mod pump;
 mod refusal;
 mod respond;
+mod room;
 mod stop;
 mod trace_context;
 
@@ -23,9 +25,10 @@ use hyper::body::Incoming;
 use parking_lot::RwLock;
 
 use self::body::Body;
-pub use self::limits::{Limits, Room};
+pub use self::limits::Limits;
 use self::own::OWN_ROUTES;
 use self::refusal::Refusal;
+pub use self::room::Room;
 use crate::listener::{Door, Handler, Lane, Shutdown};
 use crate::settle::Books;
 use crate::tenant::{Caller, Gate, Mode};

@@ -7,8 +7,8 @@ use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, TRAILER};
 use http::response::Parts;
 use http::{HeaderMap, Response, StatusCode};
 
+use super::aside::in_place_or_aside;
 use super::body::Body;
-use super::intake::in_place_or_aside;
 use super::pipe::pipe;
 use super::pump::Pump;
 use super::refusal::Refusal;

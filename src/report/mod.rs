@@ -20,7 +20,7 @@ pub use self::demand::{Demand, Peak};
 pub use self::group::Dimension;
 use self::latency::Latency;
 pub use self::latency::LatencyTarget;
-pub use self::period::Moment;
+pub use self::period::{Moment, period_between};
 use crate::entry::Account;
 use crate::ledger::{Amounts, LedgerError, Payer, Period, Reader, State, Summary};
 use crate::output::Format;

@@ -6,12 +6,21 @@ use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
 
+use crate::ledger::Period;
+
 #[derive(Clone, Debug)]
 pub enum Moment {
     Exact(Timestamp),
     /// In the site's time zone.
     Local(DateTime),
     Ago(Span),
+}
+
+/// Fails with its ends if they are the wrong way round.
+pub fn period_between(ends: [Option<Moment>; 2], zone: &TimeZone) -> Result<Period, (Timestamp, Timestamp)> {
+    let now = Timestamp::now();
+    let [since, until] = ends.map(|end| end.map(|end| end.resolve(zone, now)));
+    since.zip(until).filter(|(since, until)| since > until).map_or(Ok(Period { since, until }), Err)
 }
 
 impl Moment {

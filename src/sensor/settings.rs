@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use crate::http_client::Url;
-use crate::setting::{Span, Watts, choose};
+use crate::setting::{Span, Watts, choice, choose};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -31,32 +31,9 @@ impl EnergySettings {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "String")]
-pub enum SourceKind {
-    Auto,
-    Nvml,
-    Hwmon,
-    Rapl,
-    Prometheus,
-    Estimate,
-}
-
-impl TryFrom<String> for SourceKind {
-    type Error = String;
-    fn try_from(typed: String) -> Result<Self, String> {
-        use SourceKind::*;
-        let kinds = [
-            ("auto", Auto),
-            ("nvml", Nvml),
-            ("hwmon", Hwmon),
-            ("rapl", Rapl),
-            ("prometheus", Prometheus),
-            ("estimate", Estimate),
-        ];
-        choose(&typed, "a source of energy readings", &kinds)
-    }
-}
+choice!(SourceKind, "a source of energy readings", {
+    Auto: "auto", Nvml: "nvml", Hwmon: "hwmon", Rapl: "rapl", Prometheus: "prometheus", Estimate: "estimate"
+});
 
 /// A whole number of the meter's slices.
 #[derive(Clone, Copy, Debug, Deserialize)]

@@ -1,4 +1,4 @@
-//! Values as people type them in the settings file. Each refuses what it cannot be, and says what would do.
+//! Values as people type them in settings and variables. Each refuses what it cannot be, and says what would do.
 
 mod number;
 
@@ -201,6 +201,11 @@ pub fn choose<T: Copy>(typed: &str, what: &str, options: &[(&str, T)]) -> Result
         let names: Vec<&str> = options.iter().map(|(name, _)| *name).collect();
         format!("{typed:?} is not {what}; use one of {}", names.join(", "))
     })
+}
+
+/// An environment variable, trimmed. One that is blank is not set.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
 /// Declares a setting that is one of a few words.

@@ -38,7 +38,7 @@ impl Books {
     pub async fn hold(
         &self,
         tenant: &str,
-        upstream: &str,
+        upstream: &Arc<str>,
         call: &Call,
         offered: impl FnOnce() -> Option<String>,
     ) -> Result<Option<Budgeted>, Denial> {
@@ -48,9 +48,9 @@ impl Books {
         let (model, prompt) = {
             let mut names = self.names.lock();
             let served = names.of(upstream);
-            let model = served.reported_for(call.model.as_deref()).cloned().or_else(offered).or(call.model.clone());
-            let expected = served.expected(call.model.as_deref()).cloned();
-            (model, served.estimator(expected.as_deref()).input(&Tally::new(call.clone())).0)
+            let model =
+                served.reported_for(call.model.as_deref()).map(str::to_owned).or_else(offered).or(call.model.clone());
+            (model, served.estimator(call.model.as_deref()).input(&Tally::new(call.clone())).0)
         };
         let (rates, prompt) =
             (self.rates_at(jiff::Timestamp::now()), if call.endpoint.task == Task::Other { 0 } else { prompt });

@@ -9,13 +9,13 @@ mod rates;
 mod readings;
 mod recount;
 mod running;
+mod weights;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use tokio_util::task::TaskTracker;
 
@@ -29,8 +29,8 @@ pub use self::recount::count_spending;
 use self::running::Drafts;
 use crate::budget::Budgets;
 use crate::entry::Entry;
-use crate::ledger::{Ledger, LedgerError, Reader, State};
-use crate::meter::{Assumptions, Learned, Meter};
+use crate::ledger::{Ledger, LedgerError, Reader};
+use crate::meter::{Assumptions, Meter};
 use crate::pricing::{Era, Pricing, RateBook};
 use crate::receipt::Receipt;
 
@@ -48,12 +48,6 @@ pub struct Setup {
     pub assumptions: Assumptions,
     /// Is shown each receipt, and each addition to an overhead account.
     pub observer: Box<dyn Fn(&Entry) + Send + Sync>,
-}
-
-#[derive(Deserialize, Serialize)]
-struct SavedWeights {
-    devices: String,
-    models: Learned,
 }
 
 pub struct Books {
@@ -87,9 +81,6 @@ impl Books {
         reader: &Reader,
         budgets: Budgets,
     ) -> Result<Arc<Self>, LedgerError> {
-        let saved = reader.state(State::Weights)?.and_then(|json| serde_json::from_str::<SavedWeights>(&json).ok());
-        let learned =
-            saved.filter(|saved| saved.devices == setup.devices).map(|saved| saved.models).unwrap_or_default();
         let books = Self {
             rates: Mutex::new(RateBook::new(pricing)),
             eras: Mutex::new(reader.eras()?),
@@ -99,7 +90,7 @@ impl Books {
             has_holds: Notify::new(),
             journal: Mutex::default(),
             recounting: tokio::sync::Mutex::default(),
-            meter: Mutex::new(Meter::new(setup.assumptions, learned)),
+            meter: Mutex::new(Meter::new(setup.assumptions, weights::restore(reader, &setup.devices)?)),
             drafts: Mutex::default(),
             minute: Mutex::default(),
             names: Mutex::default(),
@@ -157,12 +148,5 @@ impl Books {
         self.post_overhead();
         self.enter_postings(&mut self.minute.lock());
         self.save_weights();
-    }
-
-    fn save_weights(&self) {
-        let saved = SavedWeights { devices: self.setup.devices.clone(), models: self.meter.lock().learned() };
-        if let Ok(json) = serde_json::to_string(&saved) {
-            self.ledger.keep(State::Weights, json);
-        }
     }
 }

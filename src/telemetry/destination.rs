@@ -10,6 +10,7 @@ use opentelemetry_sdk::Resource;
 
 use super::{TelemetryError, failed};
 use crate::http_client::{Trust, Url, connector};
+use crate::setting::variable;
 
 #[derive(Default)]
 pub struct Destinations {
@@ -30,10 +31,6 @@ pub struct Destination {
     /// In PEM, in place of the system's.
     certificates: Option<Vec<u8>>,
     timeout: Duration,
-}
-
-pub fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
 pub fn milliseconds(value: Option<String>, default: u64) -> Duration {

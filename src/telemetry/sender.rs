@@ -13,11 +13,12 @@ use opentelemetry_sdk::trace::SpanExporter as _;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::destination::{milliseconds, resource, variable};
+use super::destination::{milliseconds, resource};
 use super::span::span;
 use super::{Destination, TelemetryError, background, failed};
 use crate::entry::Entry;
 use crate::ledger::{Ledger, Reader, State};
+use crate::setting::variable;
 
 const BATCH: u32 = 256;
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
@@ -61,7 +62,7 @@ impl SpanExport {
     /// Nothing may have been entered in `ledger` since it was opened.
     pub fn start(to: &Destination, folder: &Path, ledger: Ledger, instance: &str) -> Result<Self, TelemetryError> {
         let (reader, (runtime, guard)) = (Reader::open(folder)?, background("spans")?);
-        let cursor = reader.state(State::SpanCursor)?.and_then(|cursor| cursor.parse().ok()).unwrap_or(0);
+        let cursor = reader.span_cursor()?;
         let _inside = runtime.enter();
         let built = match to.is_grpc {
             true => to.over_grpc(SpanExporter::builder().with_tonic()).build(),

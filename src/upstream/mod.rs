@@ -4,6 +4,7 @@ mod call;
 mod chunks;
 mod pool;
 mod probe;
+mod watch;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -27,8 +28,9 @@ use self::chunks::Malformed;
 use self::pool::Pool;
 use self::probe::Knowledge;
 pub use self::probe::Status;
+pub use self::watch::watch;
 use crate::http_client::{Connector, TlsError, Trust, Url, connector, root_cause};
-use crate::setting::Address;
+use crate::setting::{Address, variable};
 use crate::wire::ServerKind;
 
 /// vLLM, SGLang and llama.cpp close a connection after five idle seconds. A close that races a POST cannot
@@ -97,10 +99,9 @@ pub struct Upstream {
 
 impl Upstream {
     pub fn new(settings: &UpstreamSettings) -> Result<Self, UpstreamError> {
-        let authorization = settings.api_key_env.as_ref().map(|variable| {
-            let key = std::env::var(variable).ok().filter(|key| !key.trim().is_empty());
-            let value = key.and_then(|key| HeaderValue::try_from(format!("Bearer {}", key.trim())).ok());
-            value.ok_or_else(|| UpstreamError::Key(variable.clone()))
+        let authorization = settings.api_key_env.as_ref().map(|name| {
+            let value = variable(name).and_then(|key| HeaderValue::try_from(format!("Bearer {key}")).ok());
+            value.ok_or_else(|| UpstreamError::Key(name.clone()))
         });
         let mut client = Client::builder(TokioExecutor::new());
         client.pool_idle_timeout(IDLE_TIMEOUT).pool_timer(TokioTimer::new());
@@ -137,7 +138,7 @@ impl Upstream {
         call::call(&self.pool, self.prefix(), head, body, patience).await
     }
 
-    pub fn close_old_connections(&self) {
+    fn close_old_connections(&self) {
         self.pool.close_old();
     }
 

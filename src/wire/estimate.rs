@@ -2,6 +2,7 @@
 
 use super::text::TextSize;
 use super::{ServerKind, Tally, Task};
+use crate::receipt::Tokens;
 
 /// Tokens for an ASCII byte, another byte, a message and a request, before any exact count.
 const USUAL: [f64; 4] = [0.24, 0.4, 4.0, 2.0];
@@ -10,17 +11,6 @@ const USUAL_SPREAD: [f64; 4] = [0.08, 0.3, 2.0, 20.0];
 const SCATTER: f64 = 0.1;
 /// The part of the first doubt that each count brings back, so that the rates follow a change of traffic.
 const DRIFT: f64 = 0.0005;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Counts {
-    /// Cached ones included.
-    pub input: Option<u64>,
-    pub cached: Option<u64>,
-    pub output: Option<u64>,
-    pub reasoning: Option<u64>,
-    /// Every count is the server's.
-    pub exact: bool,
-}
 
 /// One model's rates.
 #[derive(Clone, Debug, Default)]
@@ -41,14 +31,14 @@ impl Estimator {
     }
 
     /// `output` is None where neither a count nor the text was seen. Exact counts improve later estimates.
-    pub fn count(&mut self, tally: &Tally) -> Counts {
+    pub fn count(&mut self, tally: &Tally) -> Tokens {
         let (task, (counted, uncounted)) = (tally.call.endpoint.task, tally.counted_output());
         let output_is_exact = tally.output.is_some()
             || task == Task::OnePass
             || counted.is_some() && uncounted.is_empty() && !tally.has_gaps;
         let exact = tally.input_is_exact() && output_is_exact;
         if task == Task::Other && !exact {
-            return Counts::default();
+            return Tokens::default();
         }
         let (input, cached) = self.input(tally);
         let output = match task {
@@ -66,12 +56,12 @@ impl Estimator {
         // Ollama writes zero for what it does not count.
         let is_counted = |count: &u64| *count > 0 || tally.call.server != ServerKind::Ollama;
         let reasoning = tally.reasoning.zip(output).map(|(reasoning, output)| reasoning.min(output));
-        Counts {
+        Tokens {
             input: Some(input),
             cached: cached.filter(is_counted),
             output,
             reasoning: reasoning.filter(is_counted),
-            exact,
+            from_server: exact,
         }
     }
 }

@@ -27,7 +27,7 @@ pub use self::ask::{Added, ask_for_counts};
 pub use self::bounds::{Excess, check_bounds};
 pub use self::encoding::{DecodeError, decode};
 pub use self::error_body::{error_body, error_event};
-pub use self::estimate::{Counts, Estimator};
+pub use self::estimate::Estimator;
 pub use self::framing::Framing;
 pub use self::header::list_items;
 pub use self::relay::{Ready, Relay};

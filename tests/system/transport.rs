@@ -23,6 +23,36 @@ fn each_chunk_reaches_the_client_before_the_server_sends_the_next() {
 }
 
 #[test]
+fn streams_follow_each_other_on_one_connection() {
+    let (server, submeter) = pair("");
+    let mut client = submeter.connect();
+    for tokens in [5, 3] {
+        client = client.send(&format!("POST {CHAT}"), &[], STREAM);
+        let mut served = server.next();
+        served.start_stream();
+        for token in 1..=tokens {
+            served.token(token);
+            client.read_until(&format!("t{token}"));
+        }
+        served.last_events(tokens).end();
+        assert_eq!(client.response().comment()["output_tokens"], tokens);
+    }
+}
+
+#[test]
+fn an_http_1_0_client_gets_its_stream_without_chunks() {
+    let (server, submeter) = pair("");
+    let mut client = submeter.connect();
+    client.write(format!("POST {CHAT} HTTP/1.0\r\ncontent-length: {}\r\n\r\n{STREAM}", STREAM.len()));
+    let mut served = server.next();
+    served.start_stream().token(1);
+    assert_eq!(read_head(&mut client.socket).unwrap().header("transfer-encoding"), None);
+    served.token(2).last_events(2).end();
+    let body = client.rest();
+    assert!(body.contains("t2") && body.ends_with("data: [DONE]\n\n") && !body.contains('\r'), "{body:?}");
+}
+
+#[test]
 fn trailers_go_to_clients_that_accept_them_together_with_the_servers() {
     let (server, submeter) = pair("");
     for (header, accepts) in [("te: trailers", true), ("TE: gzip, Trailers", true), ("x-other: 1", false)] {

@@ -1,6 +1,6 @@
 //! Exchanges written from the source of servers that cannot run here.
 
-use super::{Exchange, Tokens};
+use super::{Counted, Exchange};
 use crate::wire::ServerKind::{self, *};
 
 pub const CHAT: &str = "/v1/chat/completions";
@@ -22,7 +22,7 @@ pub fn composed(server: ServerKind, name: &str, (path, request): (&str, &str), r
     }
 }
 
-fn counted(server: ServerKind, name: &str, call: (&str, &str), tokens: Tokens, response: &str) -> Exchange {
+fn counted(server: ServerKind, name: &str, call: (&str, &str), tokens: Counted, response: &str) -> Exchange {
     Exchange { tokens: Some(tokens), ..composed(server, name, call, response) }
 }
 

@@ -4,8 +4,8 @@ use super::composed::{CHAT, STREAM, composed, events};
 use super::*;
 use crate::wire::ServerKind::*;
 
-fn tokens(counts: Counts) -> Option<Tokens> {
-    counts.exact.then(|| (counts.input.unwrap(), counts.cached, counts.output.unwrap()))
+fn tokens(counts: Tokens) -> Option<Counted> {
+    counts.from_server.then(|| (counts.input.unwrap(), counts.cached, counts.output.unwrap()))
 }
 
 fn first_events(exchange: Exchange, count: usize) -> Seen {
@@ -90,7 +90,7 @@ fn an_estimate_does_not_depend_on_how_the_text_was_chunked() {
     let [whole, by_letter] = [uncounted([text.clone()].into_iter()), uncounted(text.chars().map(String::from))];
     let counts = Estimator::default().count(&whole);
     assert_eq!(counts, Estimator::default().count(&by_letter));
-    assert!(!counts.exact && counts.output > Some(100), "{counts:?}");
+    assert!(!counts.from_server && counts.output > Some(100), "{counts:?}");
 }
 
 #[test]
@@ -100,7 +100,7 @@ fn the_estimate_learns_each_scripts_ratio_from_exact_counts() {
         let (words, signs) = (random.usize(0..200), random.usize(0..200));
         let content = "word ".repeat(words) + &"電".repeat(signs);
         let body = json!({"choices": [{"message": {"content": content}}], "usage": {"prompt_tokens": 9, "completion_tokens": 2 * words + 3 * signs}});
-        assert!(estimator.count(&composed(Unknown, "", (CHAT, "{}"), &body.to_string()).read().tally).exact);
+        assert!(estimator.count(&composed(Unknown, "", (CHAT, "{}"), &body.to_string()).read().tally).from_server);
     }
     for (text, expected) in [("word ".repeat(500), 1000.0), ("電".repeat(500), 1500.0)] {
         let estimate = estimator.count(&uncounted([text].into_iter())).output.unwrap() as f64;

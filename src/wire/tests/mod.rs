@@ -8,12 +8,13 @@ use http::Method;
 use serde::Deserialize;
 
 use super::*;
+use crate::receipt::Tokens;
 
 const RECEIPT: &str = r#"{"id":"r"}"#;
 const COMMENT: &str = ": energy {\"id\":\"r\"}\n\n";
 
 /// Input, cached and output tokens.
-type Tokens = (u64, Option<u64>, u64);
+type Counted = (u64, Option<u64>, u64);
 
 #[derive(Clone, Debug, Deserialize)]
 struct Exchange {
@@ -21,7 +22,7 @@ struct Exchange {
     name: String,
     path: String,
     /// None where the server does not count all of it.
-    tokens: Option<Tokens>,
+    tokens: Option<Counted>,
     request: String,
     response: String,
 }
@@ -47,7 +48,7 @@ struct Seen {
 }
 
 impl Seen {
-    fn counts(&self) -> Counts {
+    fn counts(&self) -> Tokens {
         Estimator::default().count(&self.tally)
     }
 }

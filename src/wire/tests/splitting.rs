@@ -57,7 +57,7 @@ fn an_event_that_is_too_large_or_not_json_is_passed_on_and_leaves_an_estimate() 
         let exchange = composed(ServerKind::Vllm, "", (CHAT, STREAM), &events(&[counted, odd, "[DONE]"]));
         let seen = exchange.relay(Added::default(), false, || 1000);
         assert_eq!(seen.client.replace(COMMENT, ""), exchange.response);
-        assert!(!seen.counts().exact);
+        assert!(!seen.counts().from_server);
     }
 }
 

@@ -1,5 +1,8 @@
 //! The bounded buffer between a server's stream and a client that reads slowly.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
@@ -9,7 +12,7 @@ use http::HeaderMap;
 use http_body::Frame;
 use parking_lot::Mutex;
 
-use super::limits::Holding;
+use super::room::Holding;
 use crate::listener::{Lane, Sent};
 
 /// hyper copies what it is given into a buffer that never shrinks, so a large body goes in pieces.

@@ -1,0 +1,54 @@
+//! Gets whole pages from one server, within a time and a size. It follows no redirect.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::RETRY_AFTER;
+use http::{HeaderMap, Request};
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
+
+use super::{Connector, TlsError, Trust, Url, connector, root_cause};
+
+const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
+const LARGEST_PAGE: usize = 32 << 20;
+
+#[derive(Debug)]
+pub struct FetchError {
+    pub reason: String,
+    /// How long the server has asked to be left alone.
+    pub retry_after: Option<Duration>,
+}
+
+impl From<String> for FetchError {
+    fn from(reason: String) -> Self {
+        Self { reason, retry_after: None }
+    }
+}
+
+pub struct Fetcher(Client<Connector, Empty<Bytes>>);
+
+impl Fetcher {
+    pub fn new(server: &Url) -> Result<Self, TlsError> {
+        Ok(Self(
+            Client::builder(TokioExecutor::new()).pool_max_idle_per_host(0).build(connector(Trust::for_url(server))?),
+        ))
+    }
+
+    pub async fn get(&self, address: &str, headers: HeaderMap) -> Result<Bytes, FetchError> {
+        let mut request = Request::get(address).body(Empty::new()).map_err(|error| error.to_string())?;
+        *request.headers_mut() = headers;
+        let fetch = async {
+            let response = self.0.request(request).await.map_err(|error| root_cause(&error))?;
+            if !response.status().is_success() {
+                let seconds = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+                let reason = format!("it answered {}", response.status());
+                return Err(FetchError { reason, retry_after: seconds.map(Duration::from_secs) });
+            }
+            let body = Limited::new(response.into_body(), LARGEST_PAGE).collect().await;
+            Ok(body.map_err(|error| error.to_string())?.to_bytes())
+        };
+        tokio::time::timeout(FETCH_TIMEOUT, fetch).await.map_err(|_| format!("no answer in {FETCH_TIMEOUT:?}"))?
+    }
+}
