@@ -13,7 +13,7 @@ use super::refusal::Refusal;
 use crate::receipt::{Outcome, Receipt};
 use crate::settle::Open;
 use crate::upstream::Answer;
-use crate::wire::{Api, Ready, Relay};
+use crate::wire::{Api, Ready, Relay, Tally};
 
 /// How long a server gets for its counts, or to end its body, once its client has all that it wanted.
 const LINGER: Duration = Duration::from_secs(1);
@@ -38,55 +38,47 @@ enum Stop {
 }
 
 impl Pump {
-    pub async fn run(mut self, mut open: Box<Open>) {
-        let mut stop = self.relay_all(&mut open, true).await;
-        if matches!(stop, Stop::ClientLeft) && open.tally.all_choices_finished() {
-            // Generation is over, and the counts are about to arrive.
-            stop = timeout(LINGER, self.relay_all(&mut open, false)).await.unwrap_or(Stop::ServerBroke);
-        }
-        let is_whole = match stop {
-            Stop::LastEvent => true,
-            // An event that could not be read may have been the last.
-            Stop::BodyEnded => open.tally.all_choices_finished() || open.tally.has_gaps,
-            Stop::ServerBroke => false,
-            Stop::OverBudget(refusal) => return self.end_over_budget(open, &refusal).await,
-            Stop::ClientLeft | Stop::ClientFellBehind if open.tally.failed => false,
-            Stop::ClientLeft | Stop::ClientFellBehind => return self.inlet.discard(),
-        };
-        let is_cut = match stop {
-            Stop::LastEvent => false,
-            Stop::BodyEnded => self.body.ends_by_closing() && !is_whole && !open.tally.failed,
-            _ => true,
-        };
-        let (api, outcome) = (
-            open.tally.call.endpoint.api,
-            if is_whole && !open.tally.failed { Outcome::Completed } else { Outcome::Failed },
-        );
-        let Some(settled) = open.settle(outcome) else { return };
-        let receipt = settled.wait().await;
-        self.close(api, &receipt);
-        if matches!(stop, Stop::LastEvent) {
-            self.relay = None;
-            // Reading to the end keeps the connection for the next request.
-            timeout(LINGER, self.pass_rest()).await.ok();
-        }
-        if !is_cut {
-            self.finish(&receipt);
+    #[expect(clippy::manual_async_fn, reason = "an async fn would keep a second copy of its arguments")]
+    pub fn run(mut self, mut open: Open) -> impl Future<Output = ()> {
+        async move {
+            let mut stop = self.relay_all(&mut open, true).await;
+            if matches!(stop, Stop::ClientLeft) && open.tally.all_choices_finished() {
+                // Generation is over, and the counts are about to arrive.
+                stop = timeout(LINGER, self.relay_all(&mut open, false)).await.unwrap_or(Stop::ServerBroke);
+            }
+            let Some((outcome, is_cut)) = self.conclude(&stop, &open.tally) else { return self.inlet.discard() };
+            let api = open.tally.call.endpoint.api;
+            let Some(settled) = open.settle(outcome) else { return };
+            let receipt = settled.wait().await;
+            self.close(api, &receipt);
+            if matches!(stop, Stop::LastEvent) {
+                self.relay = None;
+                // Reading to the end keeps the connection for the next request.
+                timeout(LINGER, self.pass_rest()).await.ok();
+            }
+            if !is_cut {
+                self.finish(&receipt);
+            }
         }
     }
 
-    /// A body that is passed on unread can only be broken off.
-    async fn end_over_budget(mut self, open: Box<Open>, refusal: &Refusal) {
-        let (api, server) = (open.tally.call.endpoint.api, open.tally.call.server);
-        self.body.cancel();
-        let is_told =
-            self.relay.as_mut().is_some_and(|relay| relay.end_with(|framing| refusal.event(framing, api, server)));
-        let Some(settled) = open.settle(Outcome::BudgetExceeded) else { return };
-        let receipt = settled.wait().await;
-        self.close(api, &receipt);
-        if is_told {
-            self.finish(&receipt);
-        }
+    /// The outcome, and whether the client's stream must break. None if it was cancelled.
+    fn conclude(&mut self, stop: &Stop, tally: &Tally) -> Option<(Outcome, bool)> {
+        let unless_failed = if tally.failed { Outcome::Failed } else { Outcome::Completed };
+        Some(match stop {
+            Stop::LastEvent => (unless_failed, false),
+            // An event that could not be read may have been the last.
+            Stop::BodyEnded if tally.all_choices_finished() || tally.has_gaps => (unless_failed, false),
+            Stop::BodyEnded => (Outcome::Failed, self.body.ends_by_closing() && !tally.failed),
+            Stop::ClientLeft | Stop::ClientFellBehind if !tally.failed => return None,
+            Stop::ClientLeft | Stop::ClientFellBehind | Stop::ServerBroke => (Outcome::Failed, true),
+            Stop::OverBudget(refusal) => {
+                self.body.cancel();
+                let event = |framing| refusal.event(framing, tally.call.endpoint.api, tally.call.server);
+                // A body that is passed on unread can only be broken off.
+                (Outcome::BudgetExceeded, !self.relay.as_mut().is_some_and(|relay| relay.end_with(event)))
+            }
+        })
     }
 
     fn close(&mut self, api: Api, receipt: &Receipt) {

@@ -170,7 +170,7 @@ impl Proxy {
         inlet.send(start);
         let relay = framing.map(|framing| Relay::new(framing, wishes.added, wishes.inline, self.limits.event.0));
         let pump = Pump { body, inlet, relay, wants_trailers: wishes.trailers, buffer: self.limits.stream_buffer.0 };
-        tokio::spawn(pump.run(open));
+        tokio::spawn(pump.run(*open));
         if let Some(commit) = announced {
             commit.wait().await;
         }

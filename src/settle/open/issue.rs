@@ -43,7 +43,7 @@ impl Books {
 }
 
 impl Open {
-    pub fn settle(mut self: Box<Self>, outcome: Outcome) -> Option<Settled> {
+    pub fn settle(mut self, outcome: Outcome) -> Option<Settled> {
         self.issue(outcome)
     }
 
