@@ -145,9 +145,9 @@ async def growth(recipes: dict[str, Recipe], direct: int) -> None:
     table: dict[str, dict[str, float]] = defaultdict(dict)
     for name, recipe in recipes.items():
         with started(recipe, direct, CORE) as proxy:
-            for streams in (500, 5000):
-                cost = await steady_cpu_per_chunk(proxy, streams, 0.5)
-                table[f"a chunk, with {streams:,} streams of two a second"][name] = cost * 1e6
+            for streams, pace in ((500, 2), (500, 20), (5000, 2)):
+                cost = await steady_cpu_per_chunk(proxy, streams, 1 / pace)
+                table[f"a chunk, with {streams:,} streams of {pace} a second"][name] = cost * 1e6
             for kilobytes in (100, 1000, 10_000):
                 before, count = proxy.cpu_seconds(), 40_000 // kilobytes
                 await times([proxy.port], traffic.call(1, 0, kilobytes * 1000), count)
