@@ -15,6 +15,11 @@ use crate::proxy::{Body, Room};
 use crate::setting::Size;
 use crate::upstream::Decoder;
 
+/// A full send buffer of this size refuses a chunk whole.
+const SMALL: usize = 4 << 10;
+/// One of several segments takes part of it.
+const LARGE: usize = 128 << 10;
+
 /// Answers with a stream, and gives its inlet and its lane to the test.
 impl Handler for UnboundedSender<(Inlet, Lane)> {
     type Body = Body;
@@ -32,9 +37,9 @@ struct Client {
 }
 
 impl Client {
-    fn connect() -> Self {
+    fn connect(send_buffer: usize) -> Self {
         let (listener, address) = listener::bind(([127, 0, 0, 1], 0).into()).unwrap();
-        rustix::net::sockopt::set_socket_send_buffer_size(&listener, 4096).unwrap();
+        rustix::net::sockopt::set_socket_send_buffer_size(&listener, send_buffer).unwrap();
         let (client_timeout, (handler, streams)) = (Duration::from_secs(60), unbounded_channel());
         let door = Door { most_connections: 1, client_timeout, when_full: String::new(), shutdown: <_>::default() };
         tokio::spawn(listener::serve(listener, door, handler));
@@ -71,7 +76,7 @@ impl Client {
 
 #[tokio::test]
 async fn a_token_reaches_a_client_that_keeps_up_without_its_connection_running() {
-    let mut client = Client::connect();
+    let mut client = Client::connect(LARGE);
     let (inlet, _) = client.ask().await;
     inlet.hurry(b"one");
     inlet.hurry(&[b'x'; 16]);
@@ -85,7 +90,7 @@ async fn a_token_reaches_a_client_that_keeps_up_without_its_connection_running()
 
 #[tokio::test]
 async fn the_lane_of_an_earlier_response_writes_nothing_into_the_next() {
-    let mut client = Client::connect();
+    let mut client = Client::connect(LARGE);
     let (first, stale) = client.ask().await;
     first.finish(None);
     client.read_until(b"0\r\n\r\n").await;
@@ -97,10 +102,38 @@ async fn the_lane_of_an_earlier_response_writes_nothing_into_the_next() {
 }
 
 #[tokio::test]
+async fn a_chunk_that_fills_the_socket_is_completed_whether_or_not_more_follows() {
+    let mut cut = 0;
+    for (size, more_follows) in [4095, 4000, 3000, 2500].into_iter().flat_map(|size| [(size, false), (size, true)]) {
+        let mut client = Client::connect(LARGE);
+        let (inlet, lane) = client.ask().await;
+        let mut expected = String::new();
+        let mut hurry = |text: &str| {
+            inlet.hurry(text.as_bytes());
+            expected += &format!("{:x}\r\n{text}\r\n", text.len());
+        };
+        while lane.is_open() {
+            hurry(&"x".repeat(size));
+        }
+        cut += usize::from(inlet.pipe.lock().chunks.is_empty());
+        if more_follows {
+            hurry("next");
+        }
+        // hyper writes a chunk's size in capitals.
+        let mut received = Vec::new();
+        while received.len() < expected.len() {
+            received.extend(client.read_until(b"\r\n").await.to_ascii_lowercase());
+        }
+        assert!(received == expected.as_bytes(), "{size} bytes, {more_follows}");
+    }
+    assert!(cut > 0, "the socket never took part of a chunk");
+}
+
+#[tokio::test]
 async fn a_client_that_reads_in_fits_gets_every_byte_in_order() {
     let (head, ()) = Response::builder().header("transfer-encoding", "chunked").body(()).unwrap().into_parts();
     for seed in 0..20 {
-        let (mut client, mut random) = (Client::connect(), fastrand::Rng::with_seed(seed));
+        let (mut client, mut random) = (Client::connect(SMALL), fastrand::Rng::with_seed(seed));
         let ((inlet, _), mut sent, mut received) = (client.ask().await, Vec::<u8>::new(), Vec::new());
         for _ in 0..300 {
             let longest = random.choice([20, 4095, 4095, 4200]).unwrap();
