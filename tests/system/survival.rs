@@ -7,9 +7,16 @@ use serde_json::json;
 
 use crate::support::*;
 
+/// A server, and a submeter with 200 MB to live in.
+fn capped_pair(settings: &str) -> (Server, Submeter) {
+    let (server, site) = (Server::start("vllm"), Site::new(settings));
+    let submeter = site.start("ulimit -d 200000", &["serve", "--upstream", &server.url(), "--listen", "0"], 1);
+    (server, submeter)
+}
+
 /// Runs `trouble` while a stream is open, which must then complete.
 fn beside_a_stream(settings: &str, trouble: impl FnOnce(&Server, &Submeter)) {
-    let (server, submeter) = pair(settings);
+    let (server, submeter) = capped_pair(settings);
     let (mut client, mut served) = open_stream(&server, &submeter, &["x-submeter-tenant: bystander"]);
     std::thread::scope(|scope| {
         let (_running, has_ended) = std::sync::mpsc::channel::<()>();
@@ -164,9 +171,8 @@ fn heads_json_and_tags_past_their_limits_are_refused_and_those_within_pass() {
 
 #[test]
 fn under_a_memory_cap_hoarders_are_refused_and_ordinary_requests_served() {
-    let (server, site) = (Server::start("vllm"), Site::new("limits.buffered = '32 MiB'"));
     // Uploads and backlogs come to over 600 MB.
-    let submeter = site.start("ulimit -d 200000", &["serve", "--upstream", &server.url(), "--listen", "0"], 1);
+    let (server, submeter) = capped_pair("limits.buffered = '32 MiB'");
     let (head, part) =
         (format!("POST {CHAT} HTTP/1.1\r\nhost: x\r\ncontent-length: 9000000\r\n\r\n"), vec![b' '; 8 << 20]);
     let mut uploads: Vec<Client> = (0..40).map(|_| submeter.connect()).collect();
