@@ -17,7 +17,7 @@ use crate::upstream::Decoder;
 
 /// A full send buffer of this size refuses a chunk whole.
 const SMALL: usize = 4 << 10;
-/// One of several segments takes part of it.
+/// One of this size spans several segments, so it can take part of a chunk as it fills.
 const LARGE: usize = 128 << 10;
 
 /// Answers with a stream, and gives its inlet and its lane to the test.
