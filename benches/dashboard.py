@@ -28,6 +28,7 @@ from report import BLOCK, oldest_response_id, serve_once
 MONTH = "period=custom&from=2026-03-01&to=2026-03-31"
 DAY = "period=custom&from=2026-03-15&to=2026-03-15"
 FIRST_VIEW = ["#figures strong", "#bars svg", "#ranking tbody", "#receipts tbody"]
+OWN_STATEMENT = "statement?month=2026-03&tenant=tenant-7"
 QUERIES = (
     "overview",
     "usage?by=tenant",
@@ -35,6 +36,7 @@ QUERIES = (
     "report.csv?by=day,tenant,model",
     "report?by=tenant",
     "statement?month=2026-03",
+    OWN_STATEMENT,
 )
 RUNS = 5
 
@@ -148,6 +150,10 @@ def main() -> None:
                 time_views(Path(name), url, tenants)
             for query in QUERIES:
                 measure_memory(args.binary, Path(name), query)
+            close = [args.binary, "statement", "--month", "2026-03", "--close", "--format", "csv", "--data-dir", name]
+            subprocess.run(close, stdout=subprocess.DEVNULL, check=True)
+            print("once the month is closed:")
+            measure_memory(args.binary, Path(name), OWN_STATEMENT)
 
 
 def wait_for_id_hashes(folder: Path) -> None:

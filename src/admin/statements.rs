@@ -1,27 +1,22 @@
 //! `GET /api/v1/statement`, which gives what `submeter statement` prints. It never closes a month.
 
-use std::collections::HashSet;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use axum::extract::{Query, State};
 use axum::response::{IntoResponse, Response};
 use clap::ValueEnum;
 use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
-use itertools::Itertools;
-use jiff::civil::Date;
-use jiff::{Timestamp, ToSpan};
+use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::History;
 use super::download::Download;
 use super::history::QueryError;
 use super::parameters::Selection;
-use crate::ledger::{LedgerError, Period};
-use crate::reporting::report::{Dimension, ReportQuery, Scope};
-use crate::reporting::statement::{Format, Month, Statement, StatementOptions, TenantStatement};
+use crate::reporting::report::{Dimension, ReportQuery};
+use crate::reporting::statement::{BilledMonth, Format, Month, Statement, StatementOptions, TenantStatement};
 
-/// Overhead is divided among all tenants at once, so a statement holds all its lines in memory. These take about 30 MB.
+/// A statement for all tenants holds its lines in memory, where these take up to about 30 MB.
 const MAX_LINES: usize = 4000;
 
 #[derive(Deserialize)]
@@ -55,18 +50,12 @@ pub async fn statement(
         }
         let now = Timestamp::now();
         let first_day = month.first_day(now, &scope.zone);
-        if is_too_long(scope, first_day, &by)? {
-            return Err(QueryError::BadRequest(format!(
-                "this month has over {MAX_LINES} lines to divide its overhead among, which is more than the dashboard \
-                 holds in memory; run `submeter statement` instead"
-            )));
-        }
-        let statement = Statement::build(&StatementOptions {
+        let billed = BilledMonth::read(&StatementOptions {
             sources: &scope.sources,
             zone: scope.zone.clone(),
             month,
             now,
-            by,
+            by: by.clone(),
             rule: None,
             currency: None,
             in_service_only: query.in_service,
@@ -75,8 +64,12 @@ pub async fn statement(
             parties: &settings.parties,
         })?;
         let download = Download::write(|out| match query.tenant {
-            Some(name) => Ok(TenantStatement::new(&statement, name.trim())?.write(format, out)?),
-            None => Ok(statement.write(format, out)?),
+            Some(name) => Ok(TenantStatement::new(&billed, name.trim())?.write(format, out)?),
+            None if billed.count_lines(&by)? > MAX_LINES => Err(QueryError::BadRequest(format!(
+                "this statement has over {MAX_LINES} lines, which is more than the dashboard holds in memory; download \
+                 one tenant's statement or the CSV report, or run `submeter statement`"
+            ))),
+            None => Ok(Statement::new(billed, &by)?.write(format, out)?),
         });
         Ok((first_day, download?))
     });
@@ -89,21 +82,4 @@ pub async fn statement(
     };
     let name = format!("attachment; filename=statement-{}.{ending}", first_day.strftime("%Y-%m"));
     Ok(([(CONTENT_TYPE, kind.to_owned()), (CONTENT_DISPOSITION, name)], download).into_response())
-}
-
-/// Whether a month has more than `MAX_LINES` groups of requests. Each tenant's are apart, whatever they are grouped by.
-fn is_too_long(scope: &Scope, first_day: Date, by: &[Dimension]) -> Result<bool, LedgerError> {
-    let ends = [first_day, first_day.saturating_add(1.month())];
-    let [since, until] = ends.map(|day| scope.zone.to_timestamp(day.into()).ok());
-    let (mut lines, hasher) = (HashSet::new(), RandomState::new());
-    for source in &scope.sources {
-        let instance = source.instance()?;
-        source.totals(Period { since, until }, |summary| {
-            if let Some(request) = summary.payer.request().filter(|_| lines.len() <= MAX_LINES) {
-                let key = by.iter().map(|dimension| dimension.of_request(request, &instance)).collect_vec();
-                lines.insert(hasher.hash_one((request.tenant, key)));
-            }
-        })?;
-    }
-    Ok(lines.len() > MAX_LINES)
 }

@@ -8,7 +8,9 @@ use super::CliError;
 use super::selection::Ledgers;
 use crate::pricing::Currency;
 use crate::reporting::report::Dimension;
-use crate::reporting::statement::{Format, Month, Rule, Statement, StatementOptions, TenantStatement, YearStatement};
+use crate::reporting::statement::{
+    BilledMonth, Format, Month, Rule, Statement, StatementOptions, TenantStatement, YearStatement,
+};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -71,9 +73,9 @@ pub fn run(options: Options, out: &mut dyn Write) -> Result<(), CliError> {
     if let Some(year) = options.year {
         return Ok(YearStatement::build(&request, year)?.write(options.format, out)?);
     }
-    let statement = if options.close { Statement::close(&request)? } else { Statement::build(&request)? };
+    let month = if options.close { BilledMonth::close(&request)? } else { BilledMonth::read(&request)? };
     Ok(match options.tenant {
-        Some(name) => TenantStatement::new(&statement, name.trim())?.write(options.format, out),
-        None => statement.write(options.format, out),
+        Some(name) => TenantStatement::new(&month, name.trim())?.write(options.format, out),
+        None => Statement::new(month, &request.by)?.write(options.format, out),
     }?)
 }

@@ -1,6 +1,8 @@
 //! Stores closed statements. Their content is JSON that only `reporting` reads.
 
-use rusqlite::OptionalExtension;
+use std::io::{self, Write};
+
+use rusqlite::{MAIN_DB, OptionalExtension};
 use uuid::Uuid;
 
 use super::{Editor, LedgerError, Reader};
@@ -22,12 +24,17 @@ impl Reader {
         Ok(select.query_map((), |row| row.get(0))?.collect::<Result<_, _>>()?)
     }
 
-    pub fn statement_body(&self, id: Uuid) -> Result<Option<String>, LedgerError> {
+    /// Copies a statement's body in pieces, since it can be of any size. Returns whether the ledger has it.
+    pub fn copy_statement_body(&self, id: Uuid, out: &mut dyn Write) -> Result<bool, LedgerError> {
         if !self.is_auditable()? {
-            return Ok(None);
+            return Ok(false);
         }
-        let sql = "SELECT body FROM statements WHERE id = ?";
-        Ok(self.connection.query_row(sql, [id.as_bytes()], |row| row.get(0)).optional()?)
+        let sql = "SELECT rowid FROM statements WHERE id = ?";
+        let Some(row) = self.connection.query_row(sql, [id.as_bytes()], |row| row.get(0)).optional()? else {
+            return Ok(false);
+        };
+        let mut body = self.connection.blob_open(MAIN_DB, "statements", "body", row, true)?;
+        io::copy(&mut body, out).map(|_| true).map_err(LedgerError::Temporary)
     }
 
     /// Stores a statement unless the ledger has it already. It fails if another has its number.

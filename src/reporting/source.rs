@@ -1,6 +1,7 @@
 //! One ledger as reports, statements and exports read it, whether from its file or from the warehouse.
 
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -62,7 +63,7 @@ impl Source {
         fn list_receipts(listing: &Listing) -> Vec<Place>;
         fn corrections_of(id: Uuid) -> Vec<Entry>;
         fn statement_headings() -> Vec<String>;
-        fn statement_body(id: Uuid) -> Option<String>;
+        fn copy_statement_body(id: Uuid, out: &mut dyn Write) -> bool;
         fn save_statement(statement: &StoredStatement) -> ();
     }
 

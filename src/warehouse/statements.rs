@@ -1,11 +1,13 @@
 //! Stores and reads closed statements. Their content is JSON that only `reporting` reads.
 
+use std::io::{BufWriter, Write};
+
 use tokio_postgres::Transaction;
 use uuid::Uuid;
 
 use super::values::{Text, text, uuid};
 use super::{LedgerCopy, Result, WarehouseError};
-use crate::ledger::StoredStatement;
+use crate::ledger::{LedgerError, StoredStatement};
 
 /// Stores a statement for a ledger that may have it already. Returns false if another of the ledger's has its number.
 pub async fn store(transaction: &Transaction<'_>, ledger: i32, statement: &StoredStatement) -> Result<bool> {
@@ -26,9 +28,21 @@ impl LedgerCopy {
         self.session.query(sql, &[&self.id])?.iter().map(|row| Ok(row.try_get::<_, Text>(0)?.0)).collect()
     }
 
-    pub fn statement_body(&self, id: Uuid) -> Result<Option<String>> {
-        let sql = "SELECT body FROM ledger_statements JOIN statements USING (id) WHERE ledger = $1 AND id = $2";
-        Ok(self.session.value::<Text>(sql, &[&self.id, &uuid(id)])?.map(|body| body.0))
+    /// Copies a statement's body in pieces, since it can be of any size. Returns whether the ledger has it.
+    pub fn copy_statement_body(&self, id: Uuid, out: &mut dyn Write) -> std::result::Result<bool, LedgerError> {
+        // Any JSON that is long has many of these, and no escape of `Text` has one.
+        const SEPARATOR: &str = "]";
+        let sql = "SELECT string_to_table(body, $3) FROM ledger_statements JOIN statements USING (id)
+                   WHERE ledger = $1 AND id = $2";
+        let (mut out, mut separator) = (BufWriter::new(out), "");
+        for page in self.session.pages(sql, &[&self.id, &uuid(id), &SEPARATOR])? {
+            for row in page? {
+                let Text(piece) = row.try_get(0).map_err(WarehouseError::from)?;
+                write!(out, "{separator}{piece}").map_err(LedgerError::Temporary)?;
+                separator = SEPARATOR;
+            }
+        }
+        out.flush().map(|()| !separator.is_empty()).map_err(LedgerError::Temporary)
     }
 
     /// Stores a statement unless the ledger has it already. It fails if another has its number.

@@ -348,5 +348,11 @@ def test_no_query_over_twenty_thousand_tenants_adds_forty_megabytes(binary, simu
         assert get("usage?sort=name&offset=19999").json()["ranking"]["rows"][0]["name"] == "t0"
         rows = list(csv.DictReader(get("report.csv?by=hour,tenant,model").text.splitlines()))
         assert (len(rows), {row["requests"] for row in rows}) == (40_000, {"1"})
-        assert "run `submeter statement` instead" in get("statement?month=2026-03").text
+        assert "run `submeter statement`" in get("statement?month=2026-03").text
+        draft = get("statement?month=2026-03&tenant=t7&format=json").json()
+        closed = json.loads(started.run("statement", "--month", "2026-03", "--close", "--format", "json"))
+        final = get("statement?month=2026-03&tenant=t7&format=json").json()
+        assert (draft["reference"], final["reference"], draft["lines"]) == (None, "1-t7", final["lines"])
+        own = next(line for line in closed["tenants"] if line["name"] == "t7")
+        assert final["total"]["exact_amount"] == own["fully_loaded_cost"] > own["direct_cost"]
         assert kilobytes("VmHWM") - before < 40_000

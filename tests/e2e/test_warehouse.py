@@ -406,6 +406,17 @@ def test_a_ship_that_is_killed_between_pages_shows_as_behind_and_goes_on_from_th
     fleet.assert_same("a", "report --format json --by day,tag:team --since 2026-03-01T00:07 --until 2026-03-02T23:52")
 
 
+def test_a_long_closed_statement_reads_the_same_whatever_its_names_hold(fleet, monkeypatch):
+    monkeypatch.setattr(ledgers, "MINUTES", 60)
+    (fleet.folder / "a/ledger").mkdir(parents=True)
+    ledgers.fill(fleet.folder / "a/ledger/ledger.sqlite", 2000, 3, lambda number: (f"]{number}]]{ODD_TEXT}", None, []))
+    statement = "statement --month 2026-03 --format json"
+    closed = fleet.run(*statement.split(), "--close", *fleet.files("a"))
+    assert len(json.loads(closed)["tenants"]) == 2000
+    fleet.ship("a")
+    assert fleet.run(*statement.split(), *fleet.warehouse) == closed
+
+
 def test_a_copied_ledger_is_refused_and_its_original_goes_on(fleet, database):
     original = fleet.start("a")
     ids = [chat(original)]

@@ -8,12 +8,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::groups::{Groups, Sum};
 use super::overview::{Breakdown, Largest};
 use super::ranking::{Line, RankPage, Ranked, Ranking, add_amounts};
 use super::series::{Series, Spending};
 use super::{Dimension, Report, Scope, Sums};
 use crate::ledger::{Amounts, Filter, LedgerError, Payer, RequestKey, Summary};
+use crate::reporting::groups::{Groups, Sum};
 use crate::reporting::output::Record;
 
 /// How many models are compared, starting with those that used the most energy.

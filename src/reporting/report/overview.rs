@@ -7,9 +7,9 @@ use std::io::{self, Write};
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::groups::{Groups, Sum};
 use super::{Dimension, Report, Scope, Sums};
 use crate::ledger::{Filter, LedgerError};
+use crate::reporting::groups::{Groups, Sum};
 use crate::reporting::output::Record;
 
 /// How many rows each breakdown keeps.

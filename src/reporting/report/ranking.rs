@@ -5,8 +5,8 @@ use std::io;
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
-use super::groups::{Groups, Sum};
 use crate::ledger::Amounts;
+use crate::reporting::groups::{Groups, Sum};
 use crate::reporting::output::Record;
 
 /// What a ranking is sorted by. Each is a column of its table.

@@ -1,6 +1,7 @@
 //! A statement's line items, and the rules that allocate overhead to tenants.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::io;
 
 use derive_more::{AddAssign, Sub};
 use itertools::{Itertools, izip};
@@ -8,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::apportion::apportion;
 use super::totals::{Impacts, LedgerTotals, MonthTotals, Subtotal};
-use crate::ledger::Amounts;
+use crate::ledger::{Amounts, LedgerError};
 use crate::receipt::Account;
+use crate::reporting::groups::Groups;
 use crate::reporting::report::{Dimension, Key};
 use crate::units::{Grams, Joules, Litres, Money};
 
@@ -68,13 +70,15 @@ pub struct Share {
 }
 
 impl Share {
-    /// Splits each amount exactly, in proportion to `weights`. Returns None if no weight is positive.
-    fn split(self, weights: &[f64]) -> Option<Vec<Self>> {
+    /// Splits each amount exactly, in proportion to `weights`, and returns the parts at `places` among them.
+    ///
+    /// Returns None if no weight is positive.
+    fn split(self, weights: &[f64], places: impl Iterator<Item = usize> + Clone) -> Option<Vec<Self>> {
+        let parts = |total| apportion(total, weights).map(|all| places.clone().map(|place| all[place]).collect_vec());
         let Impacts { market_carbon, rented_carbon, rented_market_carbon, embodied, water } = self.impacts;
         let grams = [self.carbon, market_carbon, rented_carbon, rented_market_carbon, embodied].map(Grams::units);
-        let [cost, energy, water] =
-            [self.cost.units(), self.facility_energy.units(), water.units()].map(|total| apportion(total, weights));
-        let grams: Vec<_> = grams.into_iter().map(|total| apportion(total, weights)).collect::<Option<_>>()?;
+        let [cost, energy, water] = [self.cost.units(), self.facility_energy.units(), water.units()].map(parts);
+        let grams: Vec<_> = grams.into_iter().map(parts).collect::<Option<_>>()?;
         let shares = izip!(0.., cost?, energy?, water?).map(|(index, cost, energy, water): (usize, _, _, _)| {
             let [carbon, market_carbon, rented_carbon, rented_market_carbon, embodied] =
                 std::array::from_fn(|kind| Grams::from_units(grams[kind][index]));
@@ -155,11 +159,13 @@ pub struct Lines {
 
 impl Lines {
     /// Groups a month's requests. Overhead goes to tenants first, so a tenant bears the same however it is grouped.
-    pub fn new(totals: &MonthTotals, by: &[Dimension]) -> Self {
-        let (mut overhead, mut tenants) = (overhead_lines(totals), tenant_lines(totals, by));
-        let rule = allocate(&mut overhead, &mut tenants, totals.basis.rule);
-        let requests = merge(tenants.iter().flatten());
-        Self { total: Line::sum("total", requests.iter().chain(&overhead)), requests, overhead, rule }
+    pub fn new(totals: &MonthTotals, by: &[Dimension]) -> Result<Self, LedgerError> {
+        let (tenants, rule) = allocate(totals, by, |_| true)?;
+        let (requests, mut overhead) = (merge(tenants.iter()), overhead_lines(totals));
+        if rule != Rule::None {
+            overhead.iter_mut().for_each(|line| line.share = Share::default() - line.direct());
+        }
+        Ok(Self { total: Line::sum("total", requests.iter().chain(&overhead)), requests, overhead, rule })
     }
 
     /// The lines that take `earlier` to these, without those that change nothing.
@@ -204,32 +210,53 @@ fn overhead_lines(totals: &MonthTotals) -> Vec<Line> {
     accounts.into_iter().chain([peak_demand, line(UNMETERED, &|ledger| ledger.unmetered)]).collect()
 }
 
-/// Returns each tenant's lines.
-fn tenant_lines(totals: &MonthTotals, by: &[Dimension]) -> Vec<Vec<Line>> {
+/// Each tenant's lines, with its name, in the order of the names and then of the keys. They have no overhead yet.
+pub fn tenant_lines(
+    totals: &MonthTotals,
+    by: &[Dimension],
+) -> io::Result<impl Iterator<Item = io::Result<(String, Line)>> + use<>> {
     let instances: HashMap<_, _> = totals.ledgers.iter().map(|ledger| (&ledger.identity, &*ledger.instance)).collect();
-    let mut tenants: BTreeMap<&str, BTreeMap<Key, Subtotal>> = BTreeMap::new();
-    for (attributes, subtotal) in &totals.requests {
+    let mut sums = Groups::<Subtotal>::default();
+    for group in totals.requests.iter() {
+        let (attributes, subtotal) = group?;
         let (request, instance) =
             (attributes.request(), instances.get(&attributes.ledger).copied().unwrap_or_default());
-        let key = by.iter().map(|dimension| dimension.of_request(&request, instance).map(str::to_owned)).collect();
-        *tenants.entry(&attributes.tenant).or_default().entry(key).or_default() += *subtotal;
+        let key = by.iter().map(|dimension| dimension.of_request(&request, instance));
+        sums.add([Some(request.tenant)].into_iter().chain(key), |sum| *sum += subtotal);
     }
-    let line = |(key, subtotal)| Line { key, subtotal, share: Share::default() };
-    tenants.into_values().map(|own| own.into_iter().map(line).collect()).collect()
+    Ok(sums.sorted()?.map_ok(|(mut key, subtotal)| {
+        (key.remove(0).unwrap_or_default(), Line { key, subtotal, share: Share::default() })
+    }))
 }
 
-/// Allocates the overhead to the tenants, and each tenant's share to its lines. Returns the rule applied.
-fn allocate(overhead: &mut [Line], tenants: &mut [Vec<Line>], rule: Rule) -> Rule {
+/// Allocates the overhead to all tenants, and each tenant's share to its lines.
+///
+/// Returns the lines of the tenants that are wanted, and the rule that was applied. Of the others it keeps only a
+/// weight, so one tenant's statement takes little memory among any number.
+pub fn allocate(
+    totals: &MonthTotals,
+    by: &[Dimension],
+    is_wanted: impl Fn(&str) -> bool,
+) -> Result<(Vec<Line>, Rule), LedgerError> {
+    let (rule, mut weights, mut wanted) = (totals.basis.rule, Vec::new(), Vec::new());
     let weight = |rule: Rule, line: &Line| rule.weight(&line.subtotal.amounts);
-    let weights: Vec<f64> = tenants.iter().map(|lines| weight(rule, &Line::sum("", lines))).collect();
-    let Some(shares) = Line::sum("", &*overhead).direct().split(&weights) else { return Rule::None };
-    for (lines, share) in tenants.iter_mut().zip(shares) {
-        let split = |rule| share.split(&lines.iter().map(|line| weight(rule, line)).collect::<Vec<_>>());
+    let read = tenant_lines(totals, by).and_then(|all| {
+        all.process_results(|all| {
+            for (tenant, own) in &all.chunk_by(|(tenant, _)| tenant.clone()) {
+                let lines = own.map(|(_, line)| line).collect::<Box<[_]>>();
+                weights.push(weight(rule, &Line::sum("", &lines)));
+                wanted.extend(is_wanted(&tenant).then_some((weights.len() - 1, lines)));
+            }
+        })
+    });
+    read.map_err(LedgerError::Temporary)?;
+
+    let shares =
+        Line::sum("", &overhead_lines(totals)).direct().split(&weights, wanted.iter().map(|(place, _)| *place));
+    for ((_, lines), share) in wanted.iter_mut().zip(shares.iter().flatten()) {
+        let split = |rule| share.split(&lines.iter().map(|line| weight(rule, line)).collect_vec(), 0..lines.len());
         let parts = split(if rule == Rule::Equal { Rule::Time } else { rule }).or_else(|| split(Rule::Equal));
         lines.iter_mut().zip(parts.unwrap_or_default()).for_each(|(line, part)| line.share = part);
     }
-    for line in overhead {
-        line.share = Share::default() - line.direct();
-    }
-    rule
+    Ok((wanted.into_iter().flat_map(|(_, lines)| lines).collect(), shares.map_or(Rule::None, |_| rule)))
 }

@@ -4,18 +4,21 @@
 //! that month's sums too, as they were last billed and as they are now, and shows the difference.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::{BufReader, Seek};
 
 use itertools::Itertools;
 use jiff::Timestamp;
 use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
+use tempfile::SpooledTempFile;
 use uuid::Uuid;
 
 use super::gather::gather;
 use super::totals::{Basis, Detail, MonthTotals};
 use super::{Parties, StatementError};
-use crate::ledger::{StoredStatement, Version};
+use crate::ledger::{LedgerError, StoredStatement, Version};
 use crate::reporting::source::Source;
+use crate::reporting::spool::MAX_BYTES_IN_MEMORY;
 
 /// What a closed statement is, and what it has billed. It is small, since every later statement reads it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -70,8 +73,14 @@ impl<'a> Archive<'a> {
     }
 
     pub fn content(&self, id: Uuid) -> Result<Content, StatementError> {
-        let body = self.sources.iter().find_map(|source| source.statement_body(id).transpose());
-        Ok(serde_json::from_str(&body.transpose()?.unwrap_or_default())?)
+        let mut body = SpooledTempFile::new(MAX_BYTES_IN_MEMORY);
+        for source in self.sources {
+            if source.copy_statement_body(id, &mut body)? {
+                break;
+            }
+        }
+        body.rewind().map_err(LedgerError::Temporary)?;
+        Ok(serde_json::from_reader(BufReader::new(body))?)
     }
 
     /// Returns the changes in earlier closed months that no closed statement has billed.
@@ -100,7 +109,7 @@ impl<'a> Archive<'a> {
         let before =
             revisions.into_iter().find(|revision| revision.statement == closed.id).map_or(totals, |one| one.after);
         let mut after = gather(sources, &closed.basis, Detail::All)?;
-        after.keep_absent_ledgers(&before);
+        after.keep_absent_ledgers(&before).map_err(LedgerError::Temporary)?;
         Ok(Some(Revision { statement: closed.id, number: closed.number, before, after }))
     }
 

@@ -47,7 +47,7 @@ impl Statement {
             document.section(heading, cost_table(lines, &self.by, currency));
         }
         if !corrections.is_empty() {
-            let all = || [&self.lines].into_iter().chain(corrections.iter().map(|(_, lines)| lines));
+            let all = || [&self.lines].into_iter().chain(corrections.iter().map(|(_, lines)| *lines));
             let cost = Column::from_money([all().map(|lines| lines.total.direct().cost).sum()].into_iter(), currency);
             let charge = all().filter_map(|lines| lines.total.subtotal.amounts.charge).reduce(|sum, more| sum + more);
             let charge = charge
@@ -55,7 +55,7 @@ impl Statement {
             document.paragraph(format!("With these, the total cost is {}{}.", cost.at(0), charge.unwrap_or_default()));
         }
 
-        let unpriced = totals.unpriced();
+        let unpriced = totals.unpriced(&self.lines.total.subtotal);
         if !unpriced.is_empty() {
             let rows = unpriced.iter().map(|unpriced| vec![unpriced.to_string(), unpriced.requests.to_string()]);
             document.section("Without a price", Table::new(&["model (operation)", "requests"], rows.collect()));

@@ -1,13 +1,18 @@
 //! Reads a month out of the ledgers, and reconciles it with the calendar.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
+use itertools::Itertools;
 
 use super::totals::{Attributes, Basis, Detail, Impacts, LedgerTotals, MonthTotals, PeakDemand, Subtotal, Unpriced};
 use crate::ledger::{Amounts, LedgerError, Payer, RateSegment, Summary};
 use crate::pricing::{JOULES_PER_KWH, Terms};
 use crate::receipt::{Account, Footprint, FootprintFactors, Outcome};
+use crate::reporting::groups::Groups;
 use crate::reporting::report::Demand;
 use crate::reporting::source::Source;
+use crate::reporting::spool::Spool;
 use crate::units::{Grams, Money, Seconds};
 
 /// Sums the ledgers that had begun by the end of the month.
@@ -17,15 +22,10 @@ pub fn gather<'a>(
     detail: Detail<'_>,
 ) -> Result<MonthTotals, LedgerError> {
     let mut month =
-        MonthReader { basis, detail, ledgers: Vec::new(), requests: BTreeMap::new(), demand: Demand::default() };
+        MonthReader { basis, detail, ledgers: Vec::new(), requests: Spool::default(), demand: Demand::default() };
     sources.into_iter().try_for_each(|source| month.add_ledger(source))?;
     let peak = month.peak();
-    Ok(MonthTotals {
-        basis: basis.clone(),
-        ledgers: month.ledgers,
-        requests: month.requests.into_iter().collect(),
-        peak,
-    })
+    Ok(MonthTotals { basis: basis.clone(), ledgers: month.ledgers, requests: month.requests, peak })
 }
 
 /// A month, part of the way through its ledgers.
@@ -33,7 +33,7 @@ struct MonthReader<'a> {
     basis: &'a Basis,
     detail: Detail<'a>,
     ledgers: Vec<LedgerTotals>,
-    requests: BTreeMap<Attributes, Subtotal>,
+    requests: Spool<(Attributes, Subtotal)>,
     demand: Demand,
 }
 
@@ -42,7 +42,7 @@ struct MonthReader<'a> {
 struct SegmentSums {
     metered: Amounts,
     accounts: [Amounts; 4],
-    requests: HashMap<Attributes, Amounts>,
+    requests: Groups<Amounts>,
     /// The completed requests that have no charge, by model and operation, and the kinds that a correction has charged.
     uncharged: BTreeMap<(Option<String>, String), u64>,
     charged_later: BTreeSet<(Option<String>, String)>,
@@ -55,7 +55,7 @@ impl SegmentSums {
             self.accounts[*account as usize] += *amounts;
         }
         let Some(request) = payer.request() else { return };
-        *self.requests.entry(Attributes::of(request, ledger, detail)).or_default() += *amounts;
+        self.requests.add_serialized(&Attributes::of(request, ledger, detail), |sum| *sum += *amounts);
         let kind = || (request.model.map(str::to_owned), request.operation.to_owned());
         match (payer, amounts.charge) {
             // A request that did not complete may go uncharged although its model has a price.
@@ -110,9 +110,7 @@ impl MonthReader<'_> {
             false => sums.add(&summary, &ledger.identity, self.detail),
         })?;
         loads.into_iter().for_each(|(quarter, load)| self.demand.add(self.ledgers.len(), quarter, load));
-        for (attributes, amounts) in sums.requests {
-            *self.requests.entry(attributes).or_default() += subtotal(amounts, terms);
-        }
+        self.add_requests(sums.requests, terms).map_err(LedgerError::Temporary)?;
         let uncharged = sums.uncharged.into_iter().filter(|(kind, _)| !sums.charged_later.contains(kind));
         ledger.uncharged.extend(uncharged.map(|((model, operation), requests)| Unpriced {
             model,
@@ -136,6 +134,11 @@ impl MonthReader<'_> {
         }
         ledger.accounts.iter_mut().zip(sums.accounts).for_each(|(sum, amounts)| *sum += subtotal(amounts, terms));
         Ok(())
+    }
+
+    fn add_requests(&mut self, sums: Groups<Amounts>, terms: &Terms) -> io::Result<()> {
+        let requests = sums.into_serialized()?.map_ok(|(attributes, amounts)| (attributes, subtotal(amounts, terms)));
+        requests.process_results(|run| self.requests.append(run))?
     }
 
     fn peak(&self) -> Option<PeakDemand> {

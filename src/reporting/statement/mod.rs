@@ -24,14 +24,14 @@ use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan};
 
-use self::allocate::Lines;
 pub use self::allocate::Rule;
+use self::allocate::{Lines, tenant_lines};
 use self::closed::{Archive, Content, Heading, Revision};
 use self::gather::gather;
 pub use self::month::Month;
 pub use self::settings::Parties;
 pub use self::tenant::TenantStatement;
-use self::totals::{Basis, Detail};
+use self::totals::{Basis, Detail, MonthTotals};
 pub use self::year::YearStatement;
 use crate::ledger::LedgerError;
 use crate::pricing::Terms;
@@ -56,7 +56,7 @@ pub enum StatementError {
     ClosedOtherwise(String, String),
     #[error("these ledgers closed {0} apart from each other; pass the ledgers of one statement at a time")]
     ClosedApart(String),
-    #[error("a closed statement in the ledger is damaged ({0}); restore it from a backup")]
+    #[error("a closed statement cannot be read or stored: {0}. If the ledger is damaged, restore it from a backup")]
     Damaged(#[from] serde_json::Error),
 }
 
@@ -153,22 +153,20 @@ impl StatementOptions<'_> {
     }
 }
 
-/// One month's cost and carbon, by group of requests and overhead account.
-pub struct Statement {
+/// A month's sums as they are billed, from which the operator's statement and each tenant's are made.
+pub struct BilledMonth {
     /// None until the month is closed.
     heading: Option<Heading>,
     content: Content,
-    by: Vec<Dimension>,
-    lines: Lines,
 }
 
-impl Statement {
+impl BilledMonth {
     /// Reads a month as it was closed, or else as it stands.
-    pub fn build(options: &StatementOptions<'_>) -> Result<Self, StatementError> {
+    pub fn read(options: &StatementOptions<'_>) -> Result<Self, StatementError> {
         let (archive, basis) = (Archive::read(options.sources)?, Self::basis(options)?);
         Ok(match options.closed(&archive, &basis)? {
-            Some(closed) => Self::new(Some(closed.clone()), archive.content(closed.id)?, options),
-            None => Self::new(None, options.read(&archive, basis, Detail::For(&options.by))?, options),
+            Some(closed) => Self { heading: Some(closed.clone()), content: archive.content(closed.id)? },
+            None => Self { heading: None, content: options.read(&archive, basis, Detail::For(&options.by))? },
         })
     }
 
@@ -178,13 +176,13 @@ impl Statement {
         if let Some(closed) = options.closed(&archive, &basis)? {
             let content = archive.content(closed.id)?;
             archive.save(closed, &content)?;
-            return Ok(Self::new(Some(closed.clone()), content, options));
+            return Ok(Self { heading: Some(closed.clone()), content });
         }
         if !basis.is_complete {
             return Err(StatementError::Unfinished(basis.name()));
         }
         let content = options.read(&archive, basis, Detail::All)?;
-        Ok(Self::new(Some(archive.close(&content, options.now)?), content, options))
+        Ok(Self { heading: Some(archive.close(&content, options.now)?), content })
     }
 
     fn basis(options: &StatementOptions<'_>) -> Result<Basis, LedgerError> {
@@ -192,8 +190,36 @@ impl Statement {
         Ok(options.basis(month, Some(options.currency_until(options.basis(month, None).period.end)?)))
     }
 
-    fn new(heading: Option<Heading>, content: Content, options: &StatementOptions<'_>) -> Self {
-        Self { lines: Lines::new(&content.totals, &options.by), by: options.by.clone(), heading, content }
+    /// The sums of each earlier month that it corrects, as they are now, and then its own.
+    fn months(&self) -> impl Iterator<Item = &MonthTotals> {
+        self.content.revisions.iter().map(|revision| &revision.after).chain([&self.content.totals])
+    }
+
+    /// How many lines of requests the operator's statement would hold in memory. Each tenant's count apart.
+    pub fn count_lines(&self, by: &[Dimension]) -> Result<usize, LedgerError> {
+        let count = |totals| tenant_lines(totals, by)?.process_results(|lines| lines.count());
+        self.months().map(count).sum::<io::Result<_>>().map_err(LedgerError::Temporary)
+    }
+}
+
+/// The operator's statement: one month's cost and carbon, by group of requests and overhead account.
+pub struct Statement {
+    /// None until the month is closed.
+    heading: Option<Heading>,
+    content: Content,
+    by: Vec<Dimension>,
+    lines: Lines,
+    /// What has changed in each of the content's revisions.
+    changes: Vec<Lines>,
+}
+
+impl Statement {
+    /// Groups a month's requests by the dimensions that it was read with.
+    pub fn new(BilledMonth { heading, content }: BilledMonth, by: &[Dimension]) -> Result<Self, LedgerError> {
+        let change =
+            |Revision { before, after, .. }: &Revision| Ok(Lines::new(after, by)?.since(&Lines::new(before, by)?));
+        let changes = content.revisions.iter().map(change).collect::<Result<_, LedgerError>>()?;
+        Ok(Self { lines: Lines::new(&content.totals, by)?, changes, by: by.to_vec(), heading, content })
     }
 
     pub fn write(&self, format: Format, out: &mut dyn Write) -> io::Result<()> {
@@ -206,11 +232,7 @@ impl Statement {
     }
 
     /// The earlier statements whose lines have changed, each with the changes.
-    fn corrections(&self) -> Vec<(&Revision, Lines)> {
-        let changes = |Revision { before, after, .. }: &Revision| {
-            Lines::new(after, &self.by).since(&Lines::new(before, &self.by))
-        };
-        let all = self.content.revisions.iter().map(|revision| (revision, changes(revision)));
-        all.filter(|(_, lines)| lines.all().next().is_some()).collect()
+    fn corrections(&self) -> Vec<(&Revision, &Lines)> {
+        self.content.revisions.iter().zip(&self.changes).filter(|(_, lines)| lines.all().next().is_some()).collect()
     }
 }

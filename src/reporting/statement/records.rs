@@ -79,7 +79,7 @@ enum Kind {
 impl Statement {
     pub(super) fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
         let (totals, corrections) = (&self.content.totals, self.corrections());
-        let (basis, total) = (&totals.basis, self.total_with(corrections.iter().map(|(_, lines)| lines)));
+        let (basis, total) = (&totals.basis, self.total_with(corrections.iter().map(|(_, lines)| *lines)));
         let corrections = corrections.iter().map(|(revision, lines)| Corrections {
             statement: revision.number,
             month: revision.after.basis.code(),
@@ -107,7 +107,7 @@ impl Statement {
             carbon: Carbon { boundaries: totals.boundaries(), location_based, market_based },
             assumed: totals.assumed(),
             requests_in_other_currencies: totals.left_out(),
-            unpriced: totals.unpriced(),
+            unpriced: totals.unpriced(&self.lines.total.subtotal),
         };
         write_json(out, &json)
     }
@@ -141,7 +141,7 @@ impl Statement {
             ("location_based_factors", totals.location_factors().iter().join("; ")),
             ("market_based_factors", totals.contracts().iter().join("; ")),
             ("boundaries", totals.boundaries().join("; ")),
-            ("unpriced", totals.unpriced().iter().join("; ")),
+            ("unpriced", totals.unpriced(&self.lines.total.subtotal).iter().join("; ")),
             ("instances", instances),
         ];
         let row = |kind, line, corrects: Option<u32>| {
@@ -152,7 +152,7 @@ impl Statement {
             self.add_key(&mut record, kind, line);
             record
         };
-        let total = self.total_with(corrections.iter().map(|(_, lines)| lines));
+        let total = self.total_with(corrections.iter().map(|(_, lines)| *lines));
         let requests = self.lines.requests.iter().map(|line| row(Kind::Tenant, line, None));
         let overhead = self.lines.overhead.iter().map(|line| row(Kind::Overhead, line, None));
         let changes = corrections.iter().flat_map(|(revision, lines)| {

@@ -1,17 +1,17 @@
 //! One tenant's statement, fit to send to it. It holds nothing of other tenants, nor the totals that they are part of.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::allocate::{Line, Lines};
+use super::allocate::{Line, allocate};
 use super::column::{Column, money_places};
 use super::totals::{Basis, MonthTotals};
-use super::{Format, Rule, Statement, StatementError};
-use crate::ledger::Amounts;
+use super::{BilledMonth, Format, Rule, StatementError};
+use crate::ledger::{Amounts, LedgerError};
 use crate::pricing::{Currency, JOULES_PER_KWH};
 use crate::reporting::document::{Document, Table};
 use crate::reporting::output::{Record, rounded, write_csv, write_json};
@@ -37,11 +37,10 @@ impl Item {
         Self { model, corrects: None, amounts, is_charge: amounts.charge.is_some(), amount }
     }
 
-    /// A tenant's items in one month, by model.
-    fn all(totals: &MonthTotals, tenant: &str) -> BTreeMap<Option<String>, Self> {
-        let lines = Lines::new(totals, &TenantStatement::BY).requests;
-        let own = lines.iter().filter(|line| line.key.first().is_some_and(|name| name.as_deref() == Some(tenant)));
-        own.map(Self::of).map(|item| (item.model.clone(), item)).collect()
+    /// A tenant's items in one month, by model, and the rule by which they bear overhead.
+    fn all(totals: &MonthTotals, tenant: &str) -> Result<(BTreeMap<Option<String>, Self>, Rule), LedgerError> {
+        let (lines, rule) = allocate(totals, &TenantStatement::BY, |name| name == tenant)?;
+        Ok((lines.iter().map(Self::of).map(|item| (item.model.clone(), item)).collect(), rule))
     }
 
     fn label(&self) -> String {
@@ -68,22 +67,23 @@ pub struct TenantStatement {
 }
 
 impl TenantStatement {
-    /// What the statement that it is made from must be grouped by.
+    /// What the month that it is made from must be read with.
     pub const BY: [Dimension; 2] = [Dimension::Tenant, Dimension::Model];
 
     /// Picks out the tenant called `name`, or else the only one that differs from it in letter case alone.
-    pub fn new(statement: &Statement, name: &str) -> Result<Self, StatementError> {
-        let (content, totals) = (&statement.content, &statement.content.totals);
-        let months = content.revisions.iter().map(|revision| &revision.after).chain([totals]);
-        let names = months.flat_map(|month| &month.requests).map(|(attributes, _)| &*attributes.tenant);
-        let similar: Vec<_> =
-            names.filter(|other| other.to_lowercase() == name.to_lowercase()).sorted().dedup().collect();
-        let tenant = if let [only] = similar[..] { only } else { name };
+    pub fn new(month: &BilledMonth, name: &str) -> Result<Self, StatementError> {
+        let (content, totals) = (&month.content, &month.content.totals);
+        let names =
+            month.months().flat_map(|totals| totals.requests.iter()).map_ok(|(attributes, _)| attributes.tenant);
+        let similar = names.filter_ok(|other| other.to_lowercase() == name.to_lowercase());
+        let similar: BTreeSet<_> = similar.try_collect().map_err(LedgerError::Temporary)?;
+        let tenant = similar.iter().exactly_one().map_or(name, String::as_str);
 
-        let mut items: Vec<_> = Item::all(totals, tenant).into_values().collect();
+        let (items, rule) = Item::all(totals, tenant)?;
+        let mut items = items.into_values().collect_vec();
         for revision in &content.revisions {
-            let before = Item::all(&revision.before, tenant);
-            let changes = Item::all(&revision.after, tenant).into_values().map(|after| {
+            let (before, _) = Item::all(&revision.before, tenant)?;
+            let changes = Item::all(&revision.after, tenant)?.0.into_values().map(|after| {
                 let before = before.get(&after.model).cloned().unwrap_or_default();
                 let (amounts, amount) = (after.amounts.since(before.amounts), after.amount - before.amount);
                 Item { corrects: Some((revision.number, revision.after.basis.clone())), amounts, amount, ..after }
@@ -99,9 +99,9 @@ impl TenantStatement {
             tenant: tenant.to_owned(),
             issuer: content.parties.issuer.as_deref().unwrap_or("submeter").trim().to_owned(),
             recipient: content.parties.recipient(tenant).to_owned(),
-            closed: statement.heading.as_ref().map(|heading| (heading.number, heading.closed_at)),
+            closed: month.heading.as_ref().map(|heading| (heading.number, heading.closed_at)),
             basis: totals.basis.clone(),
-            rule: statement.lines.rule,
+            rule,
             rounded: Column::new(places, amounts.map(Money::to_f64), None),
             items,
         })

@@ -2,9 +2,11 @@
 //! the ledger's format.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::ops::Range;
 
 use derive_more::{AddAssign, Sub};
+use itertools::Itertools;
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
@@ -14,7 +16,9 @@ use super::Rule;
 use crate::ledger::{Amounts, RequestKey, Version};
 use crate::pricing::{Factor, RatePeriod, Terms};
 use crate::receipt::Outcome;
+use crate::reporting::groups::Sum;
 use crate::reporting::report::Dimension;
+use crate::reporting::spool::Spool;
 use crate::units::{Grams, Litres, Money, Seconds};
 
 /// What a month's sums were read with, apart from the ledgers.
@@ -85,8 +89,14 @@ pub struct Subtotal {
     pub impacts: Impacts,
 }
 
+impl Sum for Subtotal {
+    fn merge(&mut self, other: &Self) {
+        *self += *other;
+    }
+}
+
 /// The attributes that some requests share. Those that no statement will group by are blank.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Attributes {
     /// The ledger's identity.
     pub ledger: String,
@@ -192,23 +202,26 @@ pub struct PeakDemand {
 }
 
 /// A month's sums over all ledgers.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct MonthTotals {
     pub basis: Basis,
     pub ledgers: Vec<LedgerTotals>,
-    pub requests: Vec<(Attributes, Subtotal)>,
+    /// The same attributes may come more than once.
+    pub requests: Spool<(Attributes, Subtotal)>,
     pub peak: Option<PeakDemand>,
 }
 
 impl MonthTotals {
     /// Takes over the sums of the ledgers that only `earlier` has, such as those of nodes that have been archived.
-    pub fn keep_absent_ledgers(&mut self, earlier: &Self) {
+    pub fn keep_absent_ledgers(&mut self, earlier: &Self) -> io::Result<()> {
         let is_absent = |identity: &str| self.ledgers.iter().all(|ledger| ledger.identity != identity);
         let absent: Vec<_> = earlier.ledgers.iter().filter(|ledger| is_absent(&ledger.identity)).cloned().collect();
-        self.requests.extend(earlier.requests.iter().filter(|(attributes, _)| is_absent(&attributes.ledger)).cloned());
+        let requests = earlier.requests.iter().filter_ok(|(attributes, _)| is_absent(&attributes.ledger));
+        requests.process_results(|run| self.requests.append(run))??;
         // The peak is of all of them together, so it cannot be found again.
         self.peak = if absent.is_empty() { self.peak } else { earlier.peak };
         self.ledgers.extend(absent);
+        Ok(())
     }
 
     pub fn rate_periods(&self) -> impl Iterator<Item = &RatePeriod> + Clone {
@@ -234,9 +247,9 @@ impl MonthTotals {
         self.fraction_of_calendar(|ledger| ledger.measured)
     }
 
-    /// The requests that have no charge, if the site charges for others.
-    pub fn unpriced(&self) -> Vec<Unpriced> {
-        let has_prices = self.basis.has_rate_cards || self.requests.iter().any(|(_, sum)| sum.amounts.charge.is_some());
+    /// The requests that have no charge, if the site charges for others. `total` is the sum of all.
+    pub fn unpriced(&self, total: &Subtotal) -> Vec<Unpriced> {
+        let has_prices = self.basis.has_rate_cards || total.amounts.charge.is_some();
         let all = self.ledgers.iter().flat_map(|ledger| &ledger.uncharged).filter(|_| has_prices);
         let counts = all.fold(BTreeMap::<_, u64>::new(), |mut counts, Unpriced { model, operation, requests }| {
             *counts.entry((model.clone(), operation.clone())).or_default() += requests;

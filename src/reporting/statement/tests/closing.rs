@@ -13,7 +13,7 @@ fn march() -> TempDir {
 pub fn close(ledgers: &[&TempDir], month: &str) -> Result<Value, StatementError> {
     with_options(ledgers, |options| {
         options.month = month.parse().unwrap();
-        let closed = Statement::close(options)?;
+        let closed = Statement::new(BilledMonth::close(options)?, &options.by)?;
         Ok(serde_json::from_str(&written(|out| closed.write(Format::Json, out))).unwrap())
     })
 }
@@ -44,7 +44,7 @@ fn a_closed_month_reads_the_same_whatever_happens_later() {
     assert_eq!(close(&[&ledger], "2026-03").unwrap(), closed);
     let otherwise = with_options(&[&ledger], |options| {
         options.rule = Some(Rule::Equal);
-        Statement::build(options).err().unwrap().to_string()
+        BilledMonth::read(options).err().unwrap().to_string()
     });
     assert!(otherwise.contains("closed with --allocate time"), "{otherwise}");
     assert!(matches!(close(&[&ledger], "2026-06"), Err(StatementError::Unfinished(_))));

@@ -116,7 +116,7 @@ pub fn written(write: impl FnOnce(&mut Vec<u8>) -> io::Result<()>) -> String {
 pub fn render(ledgers: &[&TempDir], format: Format, change: impl FnOnce(&mut StatementOptions<'_>)) -> String {
     with_options(ledgers, |options| {
         change(options);
-        written(|out| Statement::build(options).unwrap().write(format, out))
+        written(|out| Statement::new(BilledMonth::read(options).unwrap(), &options.by).unwrap().write(format, out))
     })
 }
 

@@ -5,7 +5,7 @@ use crate::correct::tests::void;
 fn for_tenant(ledger: &TempDir, month: &str, name: &str, format: Format) -> Result<String, StatementError> {
     with_options(&[ledger], |options| {
         (options.month, options.by) = (month.parse().unwrap(), TenantStatement::BY.into());
-        let statement = TenantStatement::new(&Statement::build(options)?, name)?;
+        let statement = TenantStatement::new(&BilledMonth::read(options)?, name)?;
         Ok(written(|out| statement.write(format, out)))
     })
 }

@@ -51,7 +51,7 @@ impl YearStatement {
             }
             factors.add(&totals);
             let known = Known::of(&totals);
-            let Lines { requests, overhead, total, .. } = Lines::new(&totals, &options.by);
+            let Lines { requests, overhead, total, .. } = Lines::new(&totals, &options.by)?;
             months.push(Period {
                 name: basis.code(),
                 requests,

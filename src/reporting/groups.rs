@@ -4,16 +4,15 @@
 //! Reading merges the runs, and adds up the parts that one key has in several.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
-use std::os::unix::fs::FileExt;
-use std::rc::Rc;
+use std::io;
 
 use itertools::Itertools;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Key;
+use super::report::Key;
+use super::spool::Spool;
+use crate::ledger::Amounts;
 
 /// The memory for one set of sums. It holds the 20,000 tenants that a sidecar admits by default.
 const MAX_BYTES: usize = 8 << 20;
@@ -30,7 +29,14 @@ pub trait Sum: Default + Serialize + DeserializeOwned + 'static {
     }
 }
 
-type Group<V> = io::Result<(Box<[u8]>, Box<V>)>;
+impl Sum for Amounts {
+    fn merge(&mut self, other: &Self) {
+        *self += *other;
+    }
+}
+
+/// An encoded key and its sum.
+type Group<V> = (Box<[u8]>, Box<V>);
 
 pub struct Groups<V> {
     sums: HashMap<Box<[u8]>, Box<V>>,
@@ -39,7 +45,7 @@ pub struct Groups<V> {
     /// Reused for each key, so that finding its sum allocates nothing.
     key: Vec<u8>,
     /// The runs so far, or the first error in writing one.
-    spilled: io::Result<Option<Runs>>,
+    spilled: io::Result<Option<Spool<Group<V>>>>,
 }
 
 impl<V: Sum> Default for Groups<V> {
@@ -56,6 +62,19 @@ impl<V: Sum> Groups<V> {
     /// Lets `add` add to the sum of `key`. If the temporary file fails, `sorted` says so.
     pub fn add<'k>(&mut self, key: impl IntoIterator<Item = Option<&'k str>>, add: impl FnOnce(&mut V)) {
         encode(key, &mut self.key);
+        self.add_to_key(add);
+    }
+
+    /// Does the same for a key of any type. Such sums are read with `into_serialized`.
+    pub fn add_serialized(&mut self, key: &impl Serialize, add: impl FnOnce(&mut V)) {
+        self.key.clear();
+        match postcard::to_io(key, &mut self.key) {
+            Ok(_) => self.add_to_key(add),
+            Err(error) => self.spilled = Err(io::Error::other(error)),
+        }
+    }
+
+    fn add_to_key(&mut self, add: impl FnOnce(&mut V)) {
         let sum = match self.sums.get_mut(&self.key[..]) {
             Some(sum) => sum,
             None => {
@@ -71,7 +90,7 @@ impl<V: Sum> Groups<V> {
         }
     }
 
-    fn take_run(&mut self) -> impl Iterator<Item = (Box<[u8]>, Box<V>)> + use<V> {
+    fn take_run(&mut self) -> impl Iterator<Item = Group<V>> + use<V> {
         self.bytes = 0;
         self.sums.drain().sorted_unstable_by(|one, other| one.0.cmp(&other.0))
     }
@@ -79,30 +98,39 @@ impl<V: Sum> Groups<V> {
     fn spill(&mut self) {
         let run = self.take_run();
         self.spilled = std::mem::replace(&mut self.spilled, Ok(None)).and_then(|runs| {
-            let mut runs = runs.map_or_else(Runs::new, Ok)?;
+            let mut runs = runs.unwrap_or_default();
             runs.append(run).map(|()| Some(runs))
         });
     }
 
     /// Each key with its whole sum, in the order of the keys.
-    pub fn sorted(mut self) -> io::Result<impl Iterator<Item = io::Result<(Key, V)>>> {
+    pub fn sorted(self) -> io::Result<impl Iterator<Item = io::Result<(Key, V)>>> {
+        Ok(self.merge_runs()?.map_ok(|(key, sum)| (decode(&key), *sum)))
+    }
+
+    /// Each key that `add_serialized` was given with its whole sum, in an order that depends only on the keys.
+    pub fn into_serialized<K: DeserializeOwned>(self) -> io::Result<impl Iterator<Item = io::Result<(K, V)>>> {
+        let decode = |(key, sum): Group<V>| Ok((postcard::from_bytes(&key).map_err(io::Error::other)?, *sum));
+        Ok(self.merge_runs()?.map(move |group| group.and_then(decode)))
+    }
+
+    fn merge_runs(mut self) -> io::Result<impl Iterator<Item = io::Result<Group<V>>>> {
         if matches!(self.spilled, Ok(Some(_))) {
             self.spill();
         }
-        let mut runs: Vec<Box<dyn Iterator<Item = Group<V>>>> = vec![Box::new(self.take_run().map(Ok))];
-        runs.extend(self.spilled?.into_iter().flat_map(Runs::read).map(|run| Box::new(run) as _));
+        let mut runs: Vec<Box<dyn Iterator<Item = io::Result<Group<V>>>>> = vec![Box::new(self.take_run().map(Ok))];
+        runs.extend(self.spilled?.iter().flat_map(Spool::runs).map(|run| Box::new(run) as _));
         let merged = runs.into_iter().kmerge_by(|one, other| match (one, other) {
             (Ok(one), Ok(other)) => one.0 < other.0,
             _ => one.is_err(),
         });
-        let whole = merged.coalesce(|one, other| match (one, other) {
+        Ok(merged.coalesce(|one, other| match (one, other) {
             (Ok((key, mut sum)), Ok((same, part))) if key == same => {
                 sum.merge(&part);
                 Ok(Ok((key, sum)))
             }
             apart => Err(apart),
-        });
-        Ok(whole.map_ok(|(key, sum)| (decode(&key), *sum)))
+        }))
     }
 }
 
@@ -122,58 +150,6 @@ fn encode<'k>(key: impl IntoIterator<Item = Option<&'k str>>, bytes: &mut Vec<u8
 fn decode(bytes: &[u8]) -> Key {
     let text = |shifted: &[u8]| String::from_utf8(shifted.iter().map(|byte| byte - 1).collect()).unwrap_or_default();
     bytes.split_inclusive(|byte| *byte == 0).map(|part| part.get(1..part.len() - 1).map(text)).collect()
-}
-
-/// Sorted runs in a file that has no name. Each group is its length and then its key and sum, by postcard.
-struct Runs {
-    file: File,
-    /// Where each run starts, and how many groups it has.
-    extents: Vec<(u64, usize)>,
-}
-
-impl Runs {
-    fn new() -> io::Result<Self> {
-        Ok(Self { file: tempfile::tempfile()?, extents: Vec::new() })
-    }
-
-    fn append<V: Sum>(&mut self, run: impl Iterator<Item = (Box<[u8]>, Box<V>)>) -> io::Result<()> {
-        let (start, mut count) = (self.file.stream_position()?, 0);
-        let mut out = BufWriter::new(&self.file);
-        for group in run {
-            let bytes = postcard::to_stdvec(&group).map_err(io::Error::other)?;
-            out.write_all(&bytes.len().to_ne_bytes())?;
-            out.write_all(&bytes)?;
-            count += 1;
-        }
-        self.extents.push((start, count));
-        out.flush()
-    }
-
-    fn read<V: Sum>(self) -> impl Iterator<Item = impl Iterator<Item = Group<V>>> {
-        let file = Rc::new(self.file);
-        self.extents.into_iter().map(move |(position, count)| {
-            let (mut input, mut bytes) = (BufReader::new(ReadAt { file: Rc::clone(&file), position }), Vec::new());
-            (0..count).map(move |_| {
-                let mut length = [0; size_of::<usize>()];
-                input.read_exact(&mut length)?;
-                bytes.resize(usize::from_ne_bytes(length), 0);
-                input.read_exact(&mut bytes)?;
-                postcard::from_bytes(&bytes).map_err(io::Error::other)
-            })
-        })
-    }
-}
-
-/// Reads a shared file from a position of its own.
-struct ReadAt {
-    file: Rc<File>,
-    position: u64,
-}
-
-impl Read for ReadAt {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.file.read_at(buffer, self.position).inspect(|count| self.position += *count as u64)
-    }
 }
 
 #[cfg(test)]
