@@ -16,6 +16,7 @@ mod meter;
 mod pricing;
 mod protocol;
 mod proxy;
+mod query_queue;
 mod receipt;
 mod reporting;
 mod sensor;

@@ -14,8 +14,9 @@ use serde::Serialize;
 
 use super::history::QueryError;
 use super::status::Notice;
-use super::{Access, History, Ledgers, QueryQueue, with_dashboard};
+use super::{Access, History, Ledgers, with_dashboard};
 use crate::ledger::LedgerError;
+use crate::query_queue::QueryQueue;
 use crate::warehouse::LastReport;
 
 /// The longest that the warehouse may take to say who has reported.
@@ -74,7 +75,7 @@ impl Fleet {
             }
             Ok((scope.zone, reports))
         });
-        read.await
+        Ok(read.await?)
     }
 }
 

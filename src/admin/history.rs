@@ -14,8 +14,9 @@ use serde::Deserialize;
 
 use super::download::Download;
 use super::parameters::{Direction, Limit, Selected, Selection};
-use super::{Ledgers, QueryQueue, ReportSettings};
+use super::{Ledgers, ReportSettings};
 use crate::ledger::{Filter, LedgerError};
+use crate::query_queue::{QueryQueue, QueueError};
 use crate::reporting::report::{
     Dimension, Drilldown, Level, RankOrder, RankPage, Report, ReportQuery, Scope, write_overview,
 };
@@ -40,12 +41,17 @@ pub enum QueryError {
     Ledger(#[from] LedgerError),
     #[error(transparent)]
     Io(#[from] std::io::Error),
+    #[error(transparent)]
+    Queue(#[from] QueueError),
 }
 
 impl IntoResponse for QueryError {
     fn into_response(self) -> Response {
         let status = match self {
-            Self::Ledger(_) | Self::Io(_) | Self::Statement(StatementError::Ledger(_) | StatementError::Damaged(_)) => {
+            Self::Ledger(_)
+            | Self::Io(_)
+            | Self::Queue(_)
+            | Self::Statement(StatementError::Ledger(_) | StatementError::Damaged(_)) => {
                 StatusCode::INTERNAL_SERVER_ERROR
             }
             Self::BadRequest(_) => StatusCode::BAD_REQUEST,

@@ -38,6 +38,7 @@ pub use self::ledgers::{Ledgers, ReportSettings};
 use crate::accounting::Accountant;
 use crate::delivery::Progress;
 use crate::proxy::{MemoryBudget, SharedAuthenticator};
+use crate::query_queue::QueryQueue;
 use crate::sensor::LatestSamples;
 use crate::signing_keys::SigningKeys;
 use crate::telemetry::Metrics;
@@ -87,25 +88,8 @@ pub struct Admin {
     pub draining: CancellationToken,
     pub has_panicked: CancellationToken,
     pub history: Arc<History>,
-    pub queries: Queries,
-}
-
-/// The queue for what is read from memory. The ledger has its own in `History`, so a slow report holds up no scrape.
-#[derive(Default)]
-pub struct Queries {
-    live: QueryQueue,
-}
-
-/// Runs queries one at a time, off the workers, so that they delay no token and take at most one core.
-#[derive(Default)]
-struct QueryQueue(Arc<tokio::sync::Mutex<()>>);
-
-impl QueryQueue {
-    async fn run<T: Send + 'static>(&self, query: impl FnOnce() -> T + Send + 'static) -> Result<T, QueryError> {
-        // The lock moves into the query, which outlasts a client that leaves.
-        let lock = Arc::clone(&self.0).lock_owned().await;
-        Ok(tokio::task::spawn_blocking(move || (query(), lock).0).await.map_err(std::io::Error::other)?)
-    }
+    /// For what is read from memory. The ledger has its own in `History`, so a slow report holds up no scrape.
+    pub queries: QueryQueue,
 }
 
 /// The admin port's routes. This also registers the metrics that are read from `admin`.
@@ -154,6 +138,6 @@ async fn guard(State(access): State<Arc<Access>>, request: Request, next: Next) 
 
 async fn metrics(State(admin): State<Arc<Admin>>) -> Result<Response, QueryError> {
     let metrics = admin.metrics.clone();
-    let page = admin.queries.live.run(move || metrics.page()).await?;
+    let page = admin.queries.run(move || metrics.page()).await?;
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page).into_response())
 }

@@ -33,7 +33,7 @@ pub async fn readiness(State(admin): State<Arc<Admin>>) -> (StatusCode, String) 
 
 pub async fn status(State(admin): State<Arc<Admin>>) -> Result<Response, QueryError> {
     let shared = Arc::clone(&admin);
-    admin.queries.live.run(move || Json(shared.status()).into_response()).await
+    Ok(admin.queries.run(move || Json(shared.status()).into_response()).await?)
 }
 
 #[derive(Serialize)]

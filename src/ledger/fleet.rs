@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Mutex;
 use uuid::Uuid;
 
 use super::LedgerError;
+use crate::query_queue::QueryQueue;
 use crate::receipt::{Entry, Receipt};
 
 /// The longest that a client waits for a lookup, its turn included.
@@ -29,27 +29,22 @@ pub trait FleetReader {
 /// Runs lookups in a fleet one at a time, so that they take one thread and one connection however many clients ask.
 pub struct FleetLookup {
     fleet: Arc<dyn Fleet>,
-    turn: Arc<Mutex<()>>,
+    queue: QueryQueue,
 }
 
 impl FleetLookup {
     pub fn new(fleet: impl Fleet + 'static) -> Self {
-        Self { fleet: Arc::new(fleet), turn: Arc::default() }
+        Self { fleet: Arc::new(fleet), queue: QueryQueue::default() }
     }
 
     pub async fn run<T: Default + Send + 'static>(
         &self,
         query: impl FnOnce(&dyn FleetReader) -> Result<T, LedgerError> + Send + 'static,
     ) -> Result<T, LedgerError> {
-        let lookup = async {
-            // The turn moves into the query, which outlasts a client that leaves.
-            let (turn, fleet) = (Arc::clone(&self.turn).lock_owned().await, Arc::clone(&self.fleet));
-            let found = tokio::task::spawn_blocking(move || {
-                let _turn = turn;
-                fleet.open(TIMEOUT)?.map_or_else(|| Ok(T::default()), |reader| query(&*reader))
-            });
-            found.await.map_err(|_| LedgerError::Closed)?
-        };
-        tokio::time::timeout(TIMEOUT, lookup).await.map_err(|_| LedgerError::FleetTimeout(TIMEOUT))?
+        let fleet = Arc::clone(&self.fleet);
+        let lookup = move || fleet.open(TIMEOUT)?.map_or_else(|| Ok(T::default()), |reader| query(&*reader));
+        tokio::time::timeout(TIMEOUT, self.queue.run(lookup))
+            .await
+            .map_err(|_| LedgerError::FleetTimeout(TIMEOUT))??
     }
 }

@@ -14,6 +14,7 @@ use super::queue::{Queue, TICK};
 use super::writer::Writer;
 use super::{BudgetUpdates, Consumer, LedgerError, LedgerSettings, Reader, Reading, State, WriteFault};
 use crate::config::value::OnFailure;
+use crate::query_queue::QueryQueue;
 use crate::receipt::{Entry, Posting, Receipt};
 
 /// Whether a receipt would survive a crash.
@@ -54,18 +55,15 @@ pub struct OverheadUpdate {
     pub readings: Vec<Reading>,
 }
 
-type Turn = Arc<tokio::sync::Mutex<()>>;
-
 pub struct Ledger {
     pub folder: PathBuf,
     pub(super) queue: Mutex<Queue>,
     pub(super) has_work: Condvar,
     pub(super) closing: CancellationToken,
     closed: CancellationToken,
-    /// Lets one lookup read at a time, so that a hung disk holds one thread.
-    lookup_turn: Turn,
-    /// The same for reports, so that they take at most one core and hold up no lookup.
-    report_turn: Turn,
+    lookups: QueryQueue,
+    /// Apart from the lookups, so that a slow report holds up none.
+    reports: QueryQueue,
     fleet: OnceLock<FleetLookup>,
 }
 
@@ -79,8 +77,8 @@ impl Ledger {
             has_work: Condvar::new(),
             closing: CancellationToken::new(),
             closed: CancellationToken::new(),
-            lookup_turn: Turn::default(),
-            report_turn: Turn::default(),
+            lookups: QueryQueue::default(),
+            reports: QueryQueue::default(),
             fleet: OnceLock::new(),
         });
         let shared = Arc::clone(&ledger);
@@ -184,7 +182,7 @@ impl Ledger {
             return Ok(Some((receipt, Durability::Queued)));
         }
         let own = move |reader: Reader| Ok((reader.find_receipt(&id, &is_wanted)?, id, is_wanted));
-        let found = match (self.read(&self.lookup_turn, own).await?, self.fleet.get()) {
+        let found = match (self.read(&self.lookups, own).await?, self.fleet.get()) {
             ((None, id, is_wanted), Some(fleet)) => fleet.run(move |fleet| fleet.find_receipt(&id, &is_wanted)).await?,
             ((found, ..), _) => found,
         };
@@ -195,7 +193,7 @@ impl Ledger {
     pub async fn corrections_of(&self, id: Uuid) -> Result<Vec<Entry>, LedgerError> {
         let is_queued = self.queue.lock().entries.iter().any(|entry| entry.common().id == id);
         let own = move |reader: Reader| reader.find(id)?.map(|_| reader.corrections_of(id)).transpose();
-        match (self.read(&self.lookup_turn, own).await?, self.fleet.get()) {
+        match (self.read(&self.lookups, own).await?, self.fleet.get()) {
             (None, Some(fleet)) if !is_queued => fleet.run(move |fleet| fleet.corrections_of(id)).await,
             (found, _) => Ok(found.unwrap_or_default()),
         }
@@ -206,18 +204,16 @@ impl Ledger {
         &self,
         query: impl FnOnce(Reader) -> Result<T, LedgerError> + Send + 'static,
     ) -> Result<T, LedgerError> {
-        self.read(&self.report_turn, query).await
+        self.read(&self.reports, query).await
     }
 
     async fn read<T: Send + 'static>(
         &self,
-        turn: &Turn,
+        queue: &QueryQueue,
         query: impl FnOnce(Reader) -> Result<T, LedgerError> + Send + 'static,
     ) -> Result<T, LedgerError> {
-        // The turn moves into the query, which outlasts a client that leaves.
-        let (turn, folder) = (Arc::clone(turn).lock_owned().await, self.folder.clone());
-        let result = tokio::task::spawn_blocking(move || (Reader::open(&folder).and_then(query), turn).0);
-        result.await.map_err(|_| LedgerError::Closed)?
+        let folder = self.folder.clone();
+        queue.run(move || Reader::open(&folder).and_then(query)).await?
     }
 
     /// The final entries that have not been committed yet.

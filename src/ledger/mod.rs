@@ -58,6 +58,7 @@ pub use self::settings::LedgerSettings;
 pub use self::statements::StoredStatement;
 pub use self::summary::{Amounts, Load, Payer, QUARTER_HOUR_MICROS, RequestKey, Summary, SummaryKey};
 pub use self::temporary::{Table, TemporaryLedger};
+use crate::query_queue::QueueError;
 
 const FILE_NAME: &str = "ledger.sqlite";
 
@@ -91,6 +92,8 @@ pub enum LedgerError {
     Warehouse(Box<dyn std::error::Error + Send + Sync>),
     #[error("cannot use a temporary file for a large query: {0}; set TMPDIR to a folder that has room")]
     Temporary(std::io::Error),
+    #[error(transparent)]
+    Queue(#[from] QueueError),
     #[error("the ledger has been closed")]
     Closed,
     #[error("the ledger cannot be used: {0}")]

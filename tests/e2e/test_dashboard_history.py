@@ -5,6 +5,7 @@ import json
 import re
 import sqlite3
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -343,8 +344,11 @@ def test_no_query_over_twenty_thousand_tenants_adds_forty_megabytes(binary, simu
             return httpx.get(f"{started.admin_url}/api/v1/{query}", timeout=None)
 
         before = kilobytes("VmRSS")
-        for _ in range(3):
-            assert get("overview").json()["by"]["tenant"]["rows_left_out"] == 19_950
+        # Open pages ask other things meanwhile, which must not spread the reports' memory over more threads.
+        with ThreadPoolExecutor(6) as pages:
+            answers = list(pages.map(get, ["status", "receipts", "search", "overview"] * 12))
+        assert {answer.status_code for answer in answers} == {200}
+        assert answers[-1].json()["by"]["tenant"]["rows_left_out"] == 19_950
         assert get("usage?sort=name&offset=19999").json()["ranking"]["rows"][0]["name"] == "t0"
         rows = list(csv.DictReader(get("report.csv?by=hour,tenant,model").text.splitlines()))
         assert (len(rows), {row["requests"] for row in rows}) == (40_000, {"1"})
