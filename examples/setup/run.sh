@@ -31,8 +31,8 @@ find_submeter() {
         submeter=(submeter)
     else
         need cargo "Install Rust, or set SUBMETER to a built submeter."
-        cargo build --release --manifest-path "$PROJECT_DIR/Cargo.toml"
+        cargo build --manifest-path "$PROJECT_DIR/Cargo.toml"
         # shellcheck disable=SC2034 # the examples use it
-        submeter=(cargo run --release --quiet --manifest-path "$PROJECT_DIR/Cargo.toml" --)
+        submeter=(cargo run --quiet --manifest-path "$PROJECT_DIR/Cargo.toml" --)
     fi
 }
