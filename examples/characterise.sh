@@ -39,26 +39,23 @@ create_guidellm() {
 
 # start_llama_cpp MODEL FLAGS...
 start_llama_cpp() {
-    OMP_NUM_THREADS=$THREADS MKL_NUM_THREADS=$THREADS "$COMPONENTS_DIR/llama.cpp/bin/llama-server" \
+    OMP_NUM_THREADS=$THREADS MKL_NUM_THREADS=$THREADS start "$COMPONENTS_DIR/llama.cpp/bin/llama-server" \
         --model "$COMPONENTS_DIR/models/$1.gguf" --host 127.0.0.1 --port 0 --threads "$THREADS" --parallel "$STREAMS" \
-        --offline --no-ui "${@:2}" >"$run/llama-$1.log" 2>&1 &
+        --offline --no-ui "${@:2}" >"$run/llama-$1.log" 2>&1
 }
 
 # send LOAD ROUTE URL MODEL COUNT SIZES
 send() {
     local name=$run/$1.${2%/*} errors
     echo "Sending $1: $5 requests to /v1/$2, with $6"
-    # GuideLLM gets a process group of its own, or its workers would outlive it when it is stopped.
-    set -m
     # A count, not a time limit, which would cut the last requests short. A new seed, or prompts would be cached.
-    GUIDELLM__MAX_WORKER_PROCESSES=$(((STREAMS + 31) / 32)) "$COMPONENTS_DIR/guidellm/bin/guidellm" run \
+    GUIDELLM__MAX_WORKER_PROCESSES=$(((STREAMS + 31) / 32)) start "$COMPONENTS_DIR/guidellm/bin/guidellm" run \
         --backend '{"kind": "openai_http", "target": "'"$3"'", "model": "'"$4"'", "request_format": "/v1/'"$2"'",
             "validate_backend": false, "extras": {"headers": {"x-submeter-tags": "load='"$1"'"}}}' \
         --data "kind=synthetic_text,$6" --tokenizer "kind=huggingface_auto,model=$TOKENIZER" \
         --profile "kind=concurrent,streams=$STREAMS" --constraint "kind=max_requests,count=$5" \
         --seed "kind=static,value=$RANDOM" --output "kind=json,path=$name.json" --disable-progress \
-        </dev/null >"$name.log" 2>&1 &
-    set +m
+        >"$name.log" 2>&1
     wait $! || fail "GuideLLM failed." "$name.log"
     # GuideLLM exits with 0 even if every request fails.
     errors=$("$COMPONENTS_DIR/guidellm/bin/python" -c 'import json, sys
@@ -96,7 +93,7 @@ export SUBMETER_CONFIG=$run/submeter.toml SUBMETER_DATA_DIR=$run/ledger
     printf '\n[[upstreams]]\nname = "%s"\nurl = "%s"\nlisten = "127.0.0.1:0"\n' \
         chat "$CHAT_URL" embeddings "$EMBEDDINGS_URL"
 } >"$SUBMETER_CONFIG"
-"${submeter[@]}" serve --admin 127.0.0.1:0 >"$run/submeter.log" 2>&1 &
+start "${submeter[@]}" serve --admin 127.0.0.1:0 >"$run/submeter.log" 2>&1
 chat=(chat/completions "$(address_in "$run/submeter.log" $! 1)" "${CHAT_MODEL:-}")
 embed=(embeddings "$(address_in "$run/submeter.log" $! 2)" "${EMBEDDINGS_MODEL:-}")
 # It says where its figures come from, and which are assumptions.

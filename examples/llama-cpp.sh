@@ -30,11 +30,11 @@ submeter_log=$COMPONENTS_DIR/submeter.log
 trap stop EXIT
 trap 'exit 0' INT TERM
 
-"$COMPONENTS_DIR/llama.cpp/bin/llama-server" --model "$COMPONENTS_DIR/models/chat.gguf" --alias smollm2 \
-    --host 127.0.0.1 --port 0 --ctx-size 4096 --parallel 4 --offline --no-ui >>"$llama_log" 2>&1 &
+start "$COMPONENTS_DIR/llama.cpp/bin/llama-server" --model "$COMPONENTS_DIR/models/chat.gguf" --alias smollm2 \
+    --host 127.0.0.1 --port 0 --ctx-size 4096 --parallel 4 --offline --no-ui >>"$llama_log" 2>&1
 upstream=$(address_in "$llama_log" $!)
 
-"${submeter[@]}" serve --upstream "$upstream" --data-dir "$ledger" >>"$submeter_log" 2>&1 &
+start "${submeter[@]}" serve --upstream "$upstream" --data-dir "$ledger" >>"$submeter_log" 2>&1
 url=$(address_in "$submeter_log" $!)
 # It says where its figures come from, and which are assumptions.
 cat "$submeter_log"

@@ -16,6 +16,14 @@ address_in() {
     done
 }
 
+# start COMMAND...: runs it in the background, in a process group of its own, so that `stop` reaches its children and
+# Ctrl-C does not reach it. It would otherwise get two signals, and llama-server can hang on the second.
+start() {
+    set -m
+    "$@" </dev/null &
+    set +m
+}
+
 stop() {
     for pid in $(jobs -p); do
         kill -- "-$pid" 2>/dev/null || kill "$pid" 2>/dev/null || true

@@ -7,18 +7,28 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 import httpx
 import pytest
 from checks import RECEIPT_COMMENT
 from process import PATIENCE_SECONDS, environment, running
-from servers import HERE
+from servers import COMPONENTS, HERE
 
 EXAMPLES = HERE.parents[1] / "examples"
 
 
 def output_of(*command):
     return subprocess.run(command, env=environment(), check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def processes_in_session(session):
+    found = []
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with suppress(ProcessLookupError):
+            if os.getsid(pid) == session:
+                found.append(pid)
+    return found
 
 
 @pytest.mark.parametrize("server", ["llama_cpp", "ollama"], indirect=True)
@@ -50,20 +60,22 @@ def test_the_llama_cpp_example_shows_a_receipt_and_stays_up_until_interrupted(bi
         "LLAMA_ARG_THREADS": "1",
     }
     with running([EXAMPLES / "llama-cpp.sh"], tmp_path / "example.log", settings) as example:
-        example.wait_for_log("Press Ctrl-C")
-        url = example.wait_for_log(r"metered at (\S+)/v1")[1]
-        shown = json.loads(RECEIPT_COMMENT.search(example.log())[1])
-        lookup = f"{url}/submeter/v1/receipts/{shown['id']}"
+        try:
+            example.wait_for_log("Press Ctrl-C")
+            url = example.wait_for_log(r"metered at (\S+)/v1")[1]
+            shown = json.loads(RECEIPT_COMMENT.search(example.log())[1])
+            lookup = f"{url}/submeter/v1/receipts/{shown['id']}"
 
-        assert "Paris" in example.log()
-        assert (shown["outcome"], shown["token_source"]) == ("completed", "server")
-        assert httpx.get(lookup, headers={"x-submeter-tenant": "example"}, timeout=None).json() == shown
-
-        # A terminal signals the whole group.
-        os.killpg(example.popen.pid, signal.SIGINT)
-        assert example.popen.wait(PATIENCE_SECONDS) == 0
-        with pytest.raises(ProcessLookupError):
-            os.killpg(example.popen.pid, 0)
+            assert "Paris" in example.log()
+            assert (shown["outcome"], shown["token_source"]) == ("completed", "server")
+            assert httpx.get(lookup, headers={"x-submeter-tenant": "example"}, timeout=None).json() == shown
+            assert len(processes_in_session(example.popen.pid)) == 3
+        finally:
+            # A terminal signals the whole group.
+            os.killpg(example.popen.pid, signal.SIGINT)
+            status = example.popen.wait(PATIENCE_SECONDS)
+        assert (status, processes_in_session(example.popen.pid)) == (0, [])
+        assert "second interrupt" not in (COMPONENTS / "llama-server.log").read_text()
 
 
 def test_the_llama_cpp_example_says_when_micromamba_is_missing(tmp_path):
