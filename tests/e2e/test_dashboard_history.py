@@ -143,6 +143,22 @@ def test_a_total_leads_through_departments_a_tenant_and_a_user_to_a_receipt(book
     expect(sent_on.locator("#receipts tbody tr")).to_have_count(10)
 
 
+def test_a_link_that_shows_while_the_totals_load_leads_to_the_same_place_afterwards(books, visit):
+    page, held = visit(f"{books.url}/#{MARCH}"), []
+    expect(names(page).first).to_be_visible()
+    page.route(re.compile("/api/v1/usage.*user=ada"), lambda route: held.append(route))
+    page.goto(f"{books.url}/#{MARCH}&tenant=team-03&user=ada")
+    expect(page.locator("#title bdi")).to_have_text("ada")
+    expect(page.locator("#receipts tbody tr")).to_have_count(25)
+    links = page.locator("a:visible").element_handles()
+    places = [link.get_attribute("href") for link in links]
+    while not held:
+        page.wait_for_timeout(20)
+    held[0].continue_()
+    expect(page.locator("#crumbs a")).to_have_text(["All usage", "engineering", "search", "team-03"])
+    assert [link.get_attribute("href") for link in links] == places
+
+
 def test_sixty_tenants_all_have_figures_and_can_be_sorted_and_searched(books, visit):
     page = visit(f"{books.url}/#{MARCH}")
     page.locator("#levels").get_by_role("link", name="tenants").click()

@@ -56,7 +56,8 @@ export function drawUsageHeading(summary, isLoading) {
   const crumbs = trail(summary?.parents ?? [], payer);
   const [title] = crumbs.pop() ?? [""];
   const kind = Object.entries(payer).findLast(([, value]) => value !== undefined)?.[0];
-  drawCrumbs(crumbs);
+  // The summary brings the departments, which would take the place of a link that is about to be chosen.
+  drawCrumbs(summary ? crumbs : crumbs.slice(0, 1));
   show(
     "title",
     name(title),

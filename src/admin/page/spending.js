@@ -111,6 +111,7 @@ function describe({ since }, { series: { step }, time_zone: timeZone }) {
 export function drawSpending(summary, error) {
   latest = summary;
   if (!summary) {
+    show("measures");
     show("bar-legend");
     return show("bars", placeholder(error));
   }
